@@ -1,0 +1,56 @@
+# Each target sets up what it needs in .venv. It takes Python 3.11 or later and a C++17 compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+NATIVE := $(shell find core/native -type f)
+CORE_INPUTS := $(NATIVE) $(wildcard core/src/wherry/_formulas/*.py) core/CMakeLists.txt core/pyproject.toml
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install demo test lint format clean
+
+install: .venv/.core .venv/.suites
+
+demo: install
+	$(BIN)/wherry finetune text-classification --model sentence-transformers/all-MiniLM-L6-v2 \
+		--train examples/tickets/train.csv --eval examples/tickets/test.csv \
+		--epochs 8 --batch-size 16 --lr 3e-4 --output runs/demo
+	$(BIN)/wherry predict runs/demo --input examples/tickets/new.jsonl
+
+test: install .venv/.group-test
+	$(BIN)/pytest
+
+lint: install .venv/.group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/lint-imports
+
+format: .venv/.group-lint
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format --quiet
+	@$(BIN)/clang-format -i $(NATIVE)
+
+clean:
+	rm -rf .venv build
+
+.SECONDARY:
+
+.venv/.pip:
+	$(PYTHON) -m venv .venv
+	$(PIP) "pip>=25.1"
+	@touch $@
+
+.venv/.group-%: pyproject.toml .venv/.pip
+	$(PIP) --group $*
+	@touch $@
+
+.venv/.core: $(CORE_INPUTS) .venv/.group-build
+	@echo "Building the C++ core; the first time takes a minute or two."
+	$(PIP) --no-build-isolation --editable core -Cbuild-dir=../build/core -Ccmake.define.WHERRY_EMULATE=ON
+	@touch $@
+
+.venv/.suites: suites/pyproject.toml | .venv/.core
+	$(PIP) --no-build-isolation --editable suites
+	@touch $@

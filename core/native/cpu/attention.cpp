@@ -1,0 +1,242 @@
+// Attention over rows packed end to end. A task is one key head of one row; it takes the scores a block at a time,
+// with a running softmax forward and from the saved log-sum-exp backward, so memory grows only with the length.
+//
+// Both kernels start with query [tokens, heads, size], key and value [key tokens, key heads, size], the int64
+// offsets of the rows in each, and the dropout's key and streams. Settings: scale, causal, dropout probability.
+#include <array>
+#include <stdexcept>
+
+#include "cpu/convert.h"
+#include "cpu/pack.h"
+#include "cpu/random.h"
+#include "formulas.h"
+
+namespace wherry {
+namespace {
+
+constexpr int64_t kQueryBlock = 8 * kTileRows;
+constexpr int64_t kKeyBlock = 128;
+constexpr int64_t kScores = kQueryBlock * kKeyBlock;
+constexpr float kInfinity = __builtin_inff();
+constexpr Format kFloats{DType::Float32, false};
+
+void check_offsets(const Operand& offsets, int64_t tokens) {
+  const int64_t *first = offsets.as<int64_t>(), *last = first + offsets.numel();
+  if (*first != 0 || last[-1] != tokens || !std::is_sorted(first, last)) {
+    throw std::runtime_error("packed_attention: offsets must rise from 0 to the number of tokens");
+  }
+}
+
+// One task's view of the operands.
+class Row {
+ public:
+  Row(const Call& call, int64_t row, int64_t key_head)
+      : query(call.operands[0]),
+        key(call.operands[1]),
+        value(call.operands[2]),
+        first_query(call.operands[3].as<int64_t>()[row]),
+        first_key(call.operands[4].as<int64_t>()[row]),
+        queries(call.operands[3].as<int64_t>()[row + 1] - first_query),
+        keys(call.operands[4].as<int64_t>()[row + 1] - first_key),
+        key_head(key_head),
+        group(query.size(1) / key.size(1)),
+        size(query.size(2)),
+        stride(round_up(size, kLanes)),
+        scale(reinterpret<double>(call.settings[0])),
+        causal(call.settings[1]),
+        dropout(call.operands[5], call.operands[6], call.settings[2]) {}
+
+  const Operand &query, &key, &value;
+  const int64_t first_query, first_key, queries, keys, key_head, group, size;
+  const int64_t stride;  // of a token in the buffers
+  const float scale;
+  const bool causal;
+  const Dropout dropout;
+
+  // A causal row's last query sees every key, also when there are fewer queries than keys.
+  int64_t visible(int64_t position) const {
+    return causal ? std::clamp<int64_t>(position + 1 + keys - queries, 0, keys) : keys;
+  }
+
+  int64_t transposed_size() const { return round_up(keys, kTileColumns) * size; }
+
+  // Keys or values as the right factor of a product that sums over features.
+  void transpose(const Operand& source, float* panels) const {
+    const Factor lines{source.at(first_key * source.stride(0) + key_head * source.stride(1)), source.dtype(),
+                       source.stride(0), 1};
+    pack_right(lines, kFloats, keys, size, panels);
+  }
+
+  void read(const Operand& source, int64_t first, int64_t count, int64_t head, float* target) const {
+    const Convert convert = converter(source.dtype(), DType::Float32);
+    for (int64_t token = first; token < first + count; ++token, target += stride) {
+      convert(source.at(token * source.stride(0) + head * source.stride(1)), 1, reinterpret_cast<char*>(target), 1,
+              size);
+      std::fill(target + size, target + stride, 0.0f);
+    }
+  }
+
+  void write(const float* source, const Operand& target, int64_t first, int64_t count, int64_t head) const {
+    for (int64_t i = 0; i < count; ++i) {
+      write_floats(source + i * stride, target, (first + i) * target.stride(0) + head * target.stride(1), size);
+    }
+  }
+
+  // scores[count, width] = tokens x the transposed keys or values from `start` on.
+  void score(const float* tokens, int64_t count, const float* panels, int64_t start, int64_t width,
+             float* scores) const {
+    multiply(false, Left::plain(tokens, stride, 1), Right::packed(panels + start * size, size), {scores, kKeyBlock},
+             count, round_up(width, kLanes), size);
+  }
+
+  // sums[count, size] += weights[count, depth] x tokens[depth, size]
+  void mix(Left weights, int64_t count, const float* tokens, int64_t depth, float* sums) const {
+    multiply(false, weights, Right::plain(tokens, stride), Target::accumulating(sums, stride), count, stride, depth);
+  }
+
+  void drop(int64_t position, int64_t head, int64_t start, float* weights, int64_t count) const {
+    dropout.apply(first_query + position, head * keys + start, weights, weights, count);
+  }
+
+  // Turns the first `seen` scores into exp(score * scale - shift), and the rest of `padded` into 0.
+  void exponentiate(float* scores, int64_t seen, int64_t padded, float shift) const {
+    const float factor = scale;
+    const int32_t limit = seen, end = padded / kLanes * kLanes;
+    for (int32_t i = 0; i < end; ++i) {
+      const float weight = formula::exp_float32(i < limit ? scores[i] * factor - shift : 0);
+      scores[i] = i < limit ? weight : 0;
+    }
+  }
+
+  // Calls body(head, first position, count) for each block of queries.
+  template <class Body>
+  void for_query_blocks(Body body) const {
+    for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
+      for (int64_t first = 0; first < queries; first += kQueryBlock)
+        body(head, first, std::min(kQueryBlock, queries - first));
+    }
+  }
+};
+
+template <class Body>
+void for_rows(const Call& call, Body body) {
+  check_offsets(call.operands[3], call.operands[0].size(0));
+  check_offsets(call.operands[4], call.operands[1].size(0));
+  const int64_t heads = call.operands[1].size(1), tasks = (call.operands[3].numel() - 1) * heads;
+  // Short rows go several heads to a task: neighbouring heads share cache lines.
+  const int64_t grain =
+      std::clamp<int64_t>(rows_per_task(4 * call.operands[1].numel() / std::max<int64_t>(tasks, 1)), 1, heads);
+  parallel_ranges(tasks, grain, [&](int64_t first, int64_t last) {
+    thread_local Scratch scratch;
+    for (int64_t task = first; task < last; ++task) body(Row(call, task / heads, task % heads), scratch);
+  });
+}
+
+template <size_t count>
+std::array<float*, count> carve(Scratch& scratch, const int64_t (&sizes)[count]) {
+  int64_t total = 0;
+  for (int64_t size : sizes) total += round_up(size, 16);
+  std::array<float*, count> parts{scratch.take(total)};
+  for (size_t i = 1; i < count; ++i) parts[i] = parts[i - 1] + round_up(sizes[i - 1], 16);
+  return parts;
+}
+
+}  // namespace
+
+// Outputs: the result, and the float32 log-sum-exp [tokens, heads]. The scale is positive.
+WHERRY_KERNEL(attention) {
+  const Operand &output = call.operands[7], &log_sums = call.operands[8];
+  for_rows(call, [&](const Row& row, Scratch& scratch) {
+    const int64_t block = kQueryBlock * row.stride;
+    const auto parts = carve(scratch, {row.transposed_size(), row.keys * row.stride, block, block, kScores});
+    float *keys = parts[0], *values = parts[1], *queries = parts[2], *results = parts[3], *scores = parts[4];
+    row.transpose(row.key, keys);
+    row.read(row.value, row.first_key, row.keys, row.key_head, values);
+    row.for_query_blocks([&](int64_t head, int64_t first, int64_t count) {
+      float largest[kQueryBlock], sums[kQueryBlock] = {};
+      std::fill_n(largest, count, -kInfinity);
+      std::fill_n(results, count * row.stride, 0.0f);
+      row.read(row.query, row.first_query + first, count, head, queries);
+      auto rescale = [&](int64_t i, float factor) {
+        for (int64_t feature = 0; feature < row.stride; ++feature) results[i * row.stride + feature] *= factor;
+      };
+      for (int64_t start = 0, end = row.visible(first + count - 1); start < end; start += kKeyBlock) {
+        const int64_t width = std::min(kKeyBlock, end - start), padded = round_up(width, kLanes);
+        row.score(queries, count, keys, start, width, scores);
+        for (int64_t i = 0; i < count; ++i) {
+          float* weights = scores + i * kKeyBlock;
+          const int64_t seen = std::clamp<int64_t>(row.visible(first + i) - start, 0, width);
+          const float top = std::max(largest[i], largest_of(weights, seen) * row.scale);
+          if (start > 0 && top > largest[i]) {
+            const float fade = formula::exp_float32(largest[i] - top);
+            sums[i] *= fade;
+            rescale(i, fade);
+          }
+          largest[i] = top;
+          row.exponentiate(weights, seen, padded, top);
+          sums[i] += sum_of(weights, padded);
+          if (row.dropout) row.drop(first + i, head, start, weights, padded);
+        }
+        row.mix(Left::plain(scores, kKeyBlock, 1), count, values + start * row.stride, width, results);
+      }
+      float logs[kQueryBlock];
+      for (int64_t i = 0; i < count; ++i) logs[i] = largest[i] + formula::log_float32(sums[i]);
+      for (int64_t i = 0; i < count; ++i) {
+        rescale(i, sums[i] == 0 ? 0 : 1 / sums[i]);
+        log_sums.as<float>()[(row.first_query + first + i) * log_sums.stride(0) + head] = logs[i];
+      }
+      row.write(results, output, row.first_query + first, count, head);
+    });
+  });
+}
+
+// Further inputs: the result's gradient, the result, the log-sum-exp. Outputs: the gradients of query, key and value.
+WHERRY_KERNEL(attention_backward) {
+  const Operand *operands = call.operands, &log_sums = operands[9];
+  for_rows(call, [&](const Row& row, Scratch& scratch) {
+    const int64_t block = kQueryBlock * row.stride, whole = row.keys * row.stride, transposed = row.transposed_size();
+    const auto parts =
+        carve(scratch, {transposed, transposed, whole, whole, whole, block, block, block, kScores, kScores});
+    float *key_panels = parts[0], *value_panels = parts[1], *keys = parts[2], *for_keys = parts[3];
+    float *for_values = parts[4], *queries = parts[5], *gradients = parts[6], *for_queries = parts[7];
+    float *all_weights = parts[8], *for_scores = parts[9];
+    row.transpose(row.key, key_panels);
+    row.transpose(row.value, value_panels);
+    row.read(row.key, row.first_key, row.keys, row.key_head, keys);
+    std::fill_n(for_keys, whole, 0.0f);
+    std::fill_n(for_values, whole, 0.0f);
+    row.for_query_blocks([&](int64_t head, int64_t first, int64_t count) {
+      const int64_t token = row.first_query + first;
+      row.read(row.query, token, count, head, queries);
+      row.read(operands[7], token, count, head, gradients);
+      row.read(operands[8], token, count, head, for_queries);
+      float means[kQueryBlock];  // of the weights' gradients under the weights
+      for (int64_t i = 0; i < count; ++i)
+        means[i] = dot(gradients + i * row.stride, for_queries + i * row.stride, row.stride);
+      std::fill_n(for_queries, count * row.stride, 0.0f);
+      for (int64_t start = 0, end = row.visible(first + count - 1); start < end; start += kKeyBlock) {
+        const int64_t width = std::min(kKeyBlock, end - start), padded = round_up(width, kLanes);
+        row.score(queries, count, key_panels, start, width, all_weights);
+        row.score(gradients, count, value_panels, start, width, for_scores);
+        for (int64_t i = 0; i < count; ++i) {
+          float *weights = all_weights + i * kKeyBlock, *slopes = for_scores + i * kKeyBlock, plain[kKeyBlock];
+          const int64_t seen = std::clamp<int64_t>(row.visible(first + i) - start, 0, width);
+          row.exponentiate(weights, seen, padded, log_sums.as<float>()[(token + i) * log_sums.stride(0) + head]);
+          for (int64_t j = 0; j < padded; j += kLanes) store(plain + j, load(weights + j));
+          if (row.dropout) row.drop(first + i, head, start, weights, padded);
+          for (int64_t j = 0; j < padded; j += kLanes) {
+            store(slopes + j, (load(weights + j) * load(slopes + j) - load(plain + j) * means[i]) * row.scale);
+          }
+        }
+        row.mix(Left::plain(all_weights, 1, kKeyBlock), width, gradients, count, for_values + start * row.stride);
+        row.mix(Left::plain(for_scores, 1, kKeyBlock), width, queries, count, for_keys + start * row.stride);
+        row.mix(Left::plain(for_scores, kKeyBlock, 1), count, keys + start * row.stride, width, for_queries);
+      }
+      row.write(for_queries, operands[10], token, count, head);
+    });
+    row.write(for_keys, operands[11], row.first_key, row.keys, row.key_head);
+    row.write(for_values, operands[12], row.first_key, row.keys, row.key_head);
+  });
+}
+
+}  // namespace wherry

@@ -1,0 +1,41 @@
+// Conversions between dtypes. Kernels compute in float and convert other types as they load and store.
+#pragma once
+
+#include "cpu/library.h"
+
+namespace wherry {
+
+inline uint32_t bfloat16_bits(float value) {
+  const uint32_t bits = reinterpret<uint32_t>(value);
+  return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// Strides count elements.
+using Convert = void (*)(const char* from, int64_t from_stride, char* to, int64_t to_stride, int64_t count);
+
+Convert converter(DType from, DType to);
+
+// `count` contiguous elements as floats: in place if they are floats, and otherwise in `buffer`.
+inline const float* read_floats(const Operand& source, int64_t first, int64_t count, float* buffer) {
+  if (source.dtype() == DType::Float32) return source.as<float>() + first;
+  converter(source.dtype(), DType::Float32)(source.at(first), 1, reinterpret_cast<char*>(buffer), 1, count);
+  return buffer;
+}
+
+// Where to compute floats that write_floats will then put at `first`.
+inline float* floats_for(const Operand& target, int64_t first, float* buffer) {
+  return target.dtype() == DType::Float32 ? target.as<float>() + first : buffer;
+}
+
+inline void write_floats(const float* values, const Operand& target, int64_t first, int64_t count) {
+  const char* source = reinterpret_cast<const char*>(values);
+  if (source != target.at(first)) converter(DType::Float32, target.dtype())(source, 1, target.at(first), 1, count);
+}
+
+inline double read_number(const Operand& source) {
+  double value;
+  converter(source.dtype(), DType::Float64)(source.data, 1, reinterpret_cast<char*>(&value), 1, 1);
+  return value;
+}
+
+}  // namespace wherry

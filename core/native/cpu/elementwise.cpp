@@ -1,0 +1,112 @@
+// Runs an inner loop over broadcast operands. The loop sees only contiguous arrays of one type: strides,
+// broadcasting and other dtypes are dealt with here, through small buffers.
+#include "cpu/convert.h"
+#include "cpu/nest.h"
+
+namespace wherry {
+namespace {
+
+constexpr int kMaxOperands = 8;
+constexpr int64_t kBufferBytes = 4096;
+constexpr int64_t kLongRow = 96;  // shorter rows are gathered several to a buffer
+
+class Walk {
+ public:
+  Walk(const Operand* operands, int count, Loop loop, DType compute, DType result, Nest nest)
+      : operands_(operands), output_(count - 1), loop_(loop), compute_(compute), result_(result), nest_(nest) {}
+
+  void run(int64_t first, int64_t last) const {
+    alignas(64) char buffers[kMaxOperands][kBufferBytes];
+    char* arrays[kMaxOperands];
+    const int64_t inner = nest_.inner_size(), capacity = std::min(kBufferBytes / item_size(compute_), last - first);
+    bool constant[kMaxOperands], flat[kMaxOperands], in_rows[kMaxOperands], buffered = false;
+    for (int i = 0; i <= output_; ++i) {
+      const bool native = operands_[i].dtype() == (i == output_ ? result_ : compute_);
+      constant[i] = i != output_ && operands_[i].numel() == 1;
+      flat[i] = native && nest_.is_flat(i);
+      in_rows[i] = native && nest_.inner_stride(i) == 1 && inner >= kLongRow;
+      buffered |= !flat[i] && !in_rows[i];
+      arrays[i] = buffers[i];
+      if (constant[i]) converter(operands_[i].dtype(), compute_)(operands_[i].data, 0, buffers[i], 1, capacity);
+    }
+    for (int64_t at = first, count; at < last; at += count) {
+      count = buffered ? std::min(capacity, last - at) : last - at;
+      if (nest_.rank > 1 && inner >= kLongRow) count = std::min(count, inner - at % inner);
+      for (int i = 0; i <= output_; ++i) {
+        if (constant[i]) continue;
+        if (flat[i] || in_rows[i]) {
+          arrays[i] = operands_[i].at(flat[i] ? at : nest_.offset(i, at));
+        } else if (i != output_) {
+          gather(i, at, count, buffers[i]);
+        }
+      }
+      loop_(arrays, count);
+      if (arrays[output_] == buffers[output_]) scatter(at, count, buffers[output_]);
+    }
+  }
+
+ private:
+  void gather(int operand, int64_t first, int64_t count, char* buffer) const {
+    const Operand& source = operands_[operand];
+    const Convert convert = converter(source.dtype(), compute_);
+    const int64_t stride = nest_.inner_stride(operand), size = item_size(compute_);
+    nest_.runs(operand, first, count, [&](int64_t offset, int64_t done, int64_t run) {
+      convert(source.at(offset), stride, buffer + done * size, 1, run);
+    });
+  }
+
+  void scatter(int64_t first, int64_t count, const char* buffer) const {
+    const Operand& target = operands_[output_];
+    const Convert convert = converter(result_, target.dtype());
+    const int64_t stride = nest_.inner_stride(output_), size = item_size(result_);
+    nest_.runs(output_, first, count, [&](int64_t offset, int64_t done, int64_t run) {
+      convert(buffer + done * size, 1, target.at(offset), stride, run);
+    });
+  }
+
+  const Operand* const operands_;
+  const int output_;
+  const Loop loop_;
+  const DType compute_, result_;
+  const Nest nest_;
+};
+
+void copy(const Operand& source, const Operand& target, const Nest& nest) {
+  const Convert convert = converter(source.dtype(), target.dtype());
+  const bool flat = nest.is_flat(1);
+  parallel_ranges(nest.count(), 2 * kGrain, [&](int64_t first, int64_t last) {
+    nest.runs(0, first, last - first, [&](int64_t offset, int64_t done, int64_t run) {
+      const int64_t to = flat ? first + done : nest.offset(1, first + done);
+      convert(source.at(offset), nest.inner_stride(0), target.at(to), nest.inner_stride(1), run);
+    });
+  });
+}
+
+}  // namespace
+
+// Settings: the loop, the dtype of its inputs and of its result, the nest.
+WHERRY_KERNEL(elementwise) {
+  const Nest nest(call.settings + 3);
+  const Walk walk(call.operands, call.count, reinterpret_cast<Loop>(call.settings[0]),
+                  static_cast<DType>(call.settings[1]), static_cast<DType>(call.settings[2]), nest);
+  parallel_ranges(nest.count(), kGrain, [&](int64_t first, int64_t last) { walk.run(first, last); });
+}
+
+// For an output that is only allocated.
+WHERRY_KERNEL(nothing) {}
+
+// From the last input to the output. Settings: the nest.
+WHERRY_KERNEL(copy) { copy(call.operands[call.count - 2], call.operands[call.count - 1], Nest(call.settings)); }
+
+// Copies inputs into parts of the output. Settings: their number, then for each its operand, offset and nest.
+WHERRY_KERNEL(join) {
+  const Operand& output = call.operands[call.count - 1];
+  const int64_t* settings = call.settings + 1;
+  for (int64_t part = 0; part < call.settings[0]; ++part) {
+    const Nest nest(settings + 2);
+    copy(call.operands[settings[0]], {output.at(settings[1]), output.geometry}, nest);
+    settings = nest.strides(2);
+  }
+}
+
+}  // namespace wherry

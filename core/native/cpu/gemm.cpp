@@ -1,0 +1,165 @@
+// A task owns a block of the result. For each stretch of the depth it packs its columns of the right factor into
+// the second-level cache, then takes the left factor past them one sliver at a time.
+#include "cpu/gemm.h"
+
+namespace wherry {
+namespace {
+
+constexpr int64_t kMaxStretch = 640;                               // words; a sliver takes half of a 32 KB cache
+constexpr int64_t kBlockBytes = (kLanes == 16 ? 512 : 256) << 10;  // half of the second-level cache
+constexpr int64_t kMaxBandRows = 256 * kTileRows;
+constexpr int64_t kBandBytes = 16 << 20;
+constexpr int64_t kWorkPerTask = 1 << 17;  // multiplications
+
+// Depends on the depth alone, so each sum is taken in the same order however the result is divided.
+int64_t stretch_of(Format format, int64_t depth) {
+  const int64_t words = std::max<int64_t>(format.words(depth), 1);
+  return round_up(divide_up(words, divide_up(words, kMaxStretch)), 16) * (format.pairs ? 2 : 1);
+}
+
+struct Range {
+  int64_t first, count;
+};
+
+// Part `index` of `parts` nearly equal ones, each of whole units.
+Range share(int64_t total, int64_t unit, int64_t parts, int64_t index) {
+  const int64_t units = divide_up(total, unit), first = units * index / parts * unit;
+  return {first, std::min(total, units * (index + 1) / parts * unit) - first};
+}
+
+Right right_block(const Product& product, Range columns, int64_t start, int64_t depth, bool few_rows) {
+  const Format format = product.format;
+  if (product.panels) {
+    const int64_t words = format.words(product.depth);
+    return Right::packed(product.panels + columns.first * words + format.words(start) * kTileColumns, words);
+  }
+  const Factor right = product.right.from(columns.first, start);
+  if (few_rows && !format.pairs && format.stores(right.dtype) && right.line_stride == 1 &&
+      columns.count % kLanes == 0) {
+    return Right::plain(reinterpret_cast<const float*>(right.data), right.depth_stride);
+  }
+  thread_local Scratch scratch;
+  float* panels = scratch.take(packed_right_size(format, columns.count, depth));
+  pack_right(right, format, columns.count, depth, panels);
+  return Right::packed(panels, format.words(depth));
+}
+
+// `left` starts at the block's first row.
+void run_block(const Product& product, Left left, Range rows, Range columns) {
+  const Target& whole = product.target;
+  const int64_t stretch = stretch_of(product.format, product.depth);
+  const bool one_stretch = product.depth <= stretch;
+  thread_local Scratch scratch;
+  const int64_t stride = whole.values ? whole.stride : round_up(columns.count, 16);
+  float* const sums = whole.values ? whole.values + rows.first * stride + columns.first
+                                   : scratch.take((one_stretch ? kTileRows : rows.count) * stride);
+  // Reading a large factor where it lies would touch a page for each vector.
+  const bool few_rows = rows.count <= 2 * kTileRows && product.columns * product.depth <= (1 << 16);
+
+  int64_t start = 0;
+  do {
+    const int64_t depth = std::min(stretch, product.depth - start);
+    const Right right = right_block(product, columns, start, depth, few_rows);
+    Left sliver = left;
+    sliver.words += product.format.words(start) * left.depth_stride;
+    for (int64_t row = 0; row < rows.count; row += kTileRows, sliver.words += left.sliver_stride) {
+      const int64_t height = std::min<int64_t>(kTileRows, rows.count - row);
+      Target target = Target::accumulating(sums + (whole.values || !one_stretch ? row * stride : 0), stride);
+      if (start == 0) {
+        target.addend =
+            whole.addend ? whole.addend + (rows.first + row) * whole.addend_stride + columns.first : nullptr;
+        target.addend_stride = whole.addend_stride;
+      }
+      multiply(product.format.pairs, sliver, right, target, height, columns.count, product.format.words(depth));
+      if (!product.epilogue || start + depth < product.depth) continue;
+      for (int64_t i = 0; i < height; ++i) {
+        product.epilogue(rows.first + row + i, columns.first, target.values + i * stride, columns.count);
+      }
+    }
+  } while ((start += stretch) < product.depth);
+}
+
+Left left_band(const Product& product, Range band, int threads) {
+  const Factor left = product.left.from(band.first, 0);
+  const Format format = product.format;
+  if (is_packed(left, format, product.depth)) {
+    return Left::plain(reinterpret_cast<const float*>(left.data), left.line_stride / (format.pairs ? 2 : 1), 1);
+  }
+  thread_local Scratch scratch;
+  const int64_t words = format.words(product.depth);
+  float* packed = scratch.take(round_up(band.count, kTileRows) * words);
+  parallel_ranges(band.count, threads > 1 ? 16 * kTileRows : band.count, [&](int64_t first, int64_t last) {
+    pack_left(left.from(first, 0), format, last - first, product.depth, packed + first * words);
+  });
+  return packed_left(left, packed, words);
+}
+
+void run_band(const Product& product, Range band, int threads) {
+  const Left left = left_band(product, band, threads);
+  const int64_t panel_bytes = product.format.words(stretch_of(product.format, product.depth)) * kTileColumns * 4;
+  const int64_t panels = divide_up(product.columns, kTileColumns), slivers = divide_up(band.count, kTileRows);
+  int64_t column_parts = divide_up(panels, std::max<int64_t>(1, kBlockBytes / panel_bytes));
+  // Cutting columns repeats no packing, so rows are cut only once the blocks have become narrow.
+  const int64_t narrowest = std::max<int64_t>(1, slivers > 16 ? 64 / kTileColumns : 1);
+  column_parts = std::max(column_parts, std::min(round_up(column_parts, threads), panels / narrowest));
+  int64_t row_parts = 1;
+  auto balanced = [&](int64_t tasks) { return 8 * tasks >= 7 * round_up(tasks, threads); };
+  while (!balanced(column_parts * row_parts) && row_parts < slivers) ++row_parts;
+
+  auto run = [&](int64_t task) {
+    const Range rows = share(band.count, kTileRows, row_parts, task / column_parts);
+    Left part = left;
+    part.words += rows.first / kTileRows * left.sliver_stride;
+    run_block(product, part, {band.first + rows.first, rows.count},
+              share(product.columns, kTileColumns, column_parts, task % column_parts));
+  };
+  if (threads > 1) return parallel(column_parts * row_parts, run);
+  for (int64_t task = 0; task < column_parts; ++task) run(task);
+}
+
+// With one row, packing would cost more than the product: each sum is a dot product of two lines.
+void run_single_row(const Product& product, int threads) {
+  constexpr int64_t kRun = 64;
+  const Format format{product.format.precision, false};
+  thread_local Scratch row_scratch;
+  const float* row = line_words(product.left, format, product.depth, row_scratch.take(product.depth));
+  const int64_t grain = threads > 1 ? round_up(rows_per_task(product.depth), 16) : product.columns;
+  parallel_ranges(product.columns, grain, [&](int64_t first, int64_t last) {
+    thread_local Scratch scratch;
+    float *line = scratch.take(product.depth), buffer[kRun];
+    for (; first < last; first += kRun) {
+      const int64_t count = std::min(kRun, last - first);
+      float* sums = product.target.values ? product.target.values + first : buffer;
+      for (int64_t i = 0; i < count; ++i) {
+        const float* column = line_words(product.right.from(first + i, 0), format, product.depth, line);
+        sums[i] = dot(row, column, product.depth) + (product.target.addend ? product.target.addend[first + i] : 0);
+      }
+      if (product.epilogue) product.epilogue(0, first, sums, count);
+    }
+  });
+}
+
+}  // namespace
+
+void run_product(const Product& product, int threads) {
+  if (product.rows == 0 || product.columns == 0) return;
+  // A row costs at least the reading of the right factor.
+  const double work = double(std::max<int64_t>(product.rows, 8)) * product.columns * product.depth;
+  threads = std::clamp<double>(work / kWorkPerTask, 1, threads);
+  if (product.rows == 1 && product.right.depth_stride == 1 && !product.panels) return run_single_row(product, threads);
+  const int64_t row_bytes = 4 * std::max<int64_t>(product.format.words(product.depth), 1);
+  const int64_t bands = divide_up(product.rows, std::clamp(kBandBytes / row_bytes, kMaxBandRows / 16, kMaxBandRows));
+  for (int64_t band = 0; band < bands; ++band) run_band(product, share(product.rows, kTileRows, bands, band), threads);
+}
+
+int64_t packed_right_size(Format format, int64_t columns, int64_t depth) {
+  return round_up(columns, kTileColumns) * format.words(depth);
+}
+
+void pack_whole_right(const Factor& right, Format format, int64_t columns, int64_t depth, float* panels) {
+  parallel_ranges(columns, 2 * kTileColumns, [&](int64_t first, int64_t last) {
+    pack_right(right.from(first, 0), format, last - first, depth, panels + first * format.words(depth));
+  });
+}
+
+}  // namespace wherry

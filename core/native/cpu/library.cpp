@@ -1,0 +1,3 @@
+#include "cpu/library.h"
+
+wherry::Host wherry_host;

@@ -1,0 +1,154 @@
+#include "cpu/pack.h"
+
+#include "cpu/convert.h"
+
+namespace wherry {
+namespace {
+
+constexpr int64_t kChunk = 384;  // elements converted at a time: whole slivers and whole panels
+static_assert(kChunk % kTileRows == 0 && kChunk % kTileColumns == 0);
+
+using Quad = VectorOf<uint32_t, 4>::type;
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Quad{__VA_ARGS__})
+#endif
+
+char* bytes(void* pointer) { return static_cast<char*>(pointer); }
+
+// At most kChunk elements in a 16-bit precision.
+const uint16_t* narrow(const char* data, DType dtype, int64_t stride, DType precision, int64_t count,
+                       uint16_t* buffer) {
+  if (dtype == precision && stride == 1) return reinterpret_cast<const uint16_t*>(data);
+  converter(dtype, precision)(data, stride, bytes(buffer), 1, count);
+  return buffer;
+}
+
+// At most kChunk elements, rounded to the precision and held as floats.
+void widen(const char* data, DType dtype, int64_t stride, DType precision, int64_t count, float* target) {
+  if (precision == DType::Float32) return converter(dtype, precision)(data, stride, bytes(target), 1, count);
+  alignas(64) uint16_t buffer[kChunk];
+  const uint16_t* rounded = narrow(data, dtype, stride, precision, count, buffer);
+  converter(precision, DType::Float32)(reinterpret_cast<const char*>(rounded), 1, bytes(target), 1, count);
+}
+
+// The first word of each of at most kChunk lines, of which `depth` elements are left.
+const float* first_words(const Factor& factor, Format format, int64_t lines, int64_t depth, float* buffer) {
+  if (!format.pairs) {
+    if (format.stores(factor.dtype) && factor.line_stride == 1) return reinterpret_cast<const float*>(factor.data);
+    widen(factor.data, factor.dtype, factor.line_stride, format.precision, lines, buffer);
+    return buffer;
+  }
+  static constexpr uint16_t zeros[kChunk] = {};
+  alignas(64) uint16_t buffers[2][kChunk];
+  auto elements = [&](int k) {
+    return narrow(factor.from(0, k).data, factor.dtype, factor.line_stride, format.precision, lines, buffers[k]);
+  };
+  const uint16_t *low = elements(0), *high = depth > 1 ? elements(1) : zeros;
+  for (int64_t i = 0; i < lines; ++i) buffer[i] = reinterpret<float>(low[i] | uint32_t{high[i]} << 16);
+  return buffer;
+}
+
+// For a factor whose lines lie side by side: groups of `width` lines, each as [word][width].
+template <int width>
+void pack_across(const Factor& factor, Format format, int64_t lines, int64_t depth, float* groups) {
+  constexpr int64_t kAhead = 8;  // each step reads from another page, which no hardware prefetcher follows
+  const int64_t words = format.words(depth), step = format.pairs ? 2 : 1;
+  alignas(64) float buffer[kChunk];
+  for (int64_t first = 0; first < lines; first += kChunk) {
+    const int64_t count = std::min(kChunk, lines - first), whole = count / width * width;
+    const int64_t span = factor.line_stride == 1 ? count * item_size(factor.dtype) : 0;
+    for (int64_t word = 0; word < words; ++word) {
+      for (int64_t k = word * step + kAhead; k < std::min(depth, (word + 1) * step + kAhead); ++k) {
+        for (int64_t at = 0; at < span; at += 64) __builtin_prefetch(factor.from(first, k).data + at);
+      }
+      const float* source = first_words(factor.from(first, word * step), format, count, depth - word * step, buffer);
+      float* target = groups + first * words + word * width;
+      for (int64_t i = 0; i < whole; i += width) std::memcpy(target + i * words, source + i, width * sizeof(float));
+      if (whole == count) continue;
+      std::memset(target + whole * words, 0, width * sizeof(float));
+      std::memcpy(target + whole * words, source + whole, (count - whole) * sizeof(float));
+    }
+  }
+}
+
+// Four lines of words become four neighbouring columns of a panel.
+void transpose_four(const float* const* lines, int64_t words, float* target) {
+  int64_t word = 0;
+  for (; word + 4 <= words; word += 4) {
+    const Quad a = load<Quad>(lines[0] + word), b = load<Quad>(lines[1] + word);
+    const Quad c = load<Quad>(lines[2] + word), d = load<Quad>(lines[3] + word);
+    const Quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
+    const Quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5), cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
+    store(target + word * kTileColumns, SHUFFLE(ab_low, cd_low, 0, 1, 4, 5));
+    store(target + (word + 1) * kTileColumns, SHUFFLE(ab_low, cd_low, 2, 3, 6, 7));
+    store(target + (word + 2) * kTileColumns, SHUFFLE(ab_high, cd_high, 0, 1, 4, 5));
+    store(target + (word + 3) * kTileColumns, SHUFFLE(ab_high, cd_high, 2, 3, 6, 7));
+  }
+  for (; word < words; ++word) {
+    for (int i = 0; i < 4; ++i) std::memcpy(target + word * kTileColumns + i, lines[i] + word, sizeof(float));
+  }
+}
+
+void pack_along(const Factor& factor, Format format, int64_t columns, int64_t depth, float* panels) {
+  constexpr int64_t kWords = 512;
+  static constexpr float zeros[kWords] = {};
+  alignas(64) float buffers[4][kWords];
+  const int64_t words = format.words(depth), span = format.pairs ? 2 * kWords : kWords;
+  for (int64_t column = 0; column < round_up(columns, kLanes); column += 4) {
+    float* target = panels + column / kTileColumns * kTileColumns * words + column % kTileColumns;
+    for (int64_t first = 0; first < depth; first += span) {
+      const int64_t count = std::min(span, depth - first);
+      const float* lines[4];
+      for (int i = 0; i < 4; ++i) {
+        lines[i] = column + i < columns ? line_words(factor.from(column + i, first), format, count, buffers[i]) : zeros;
+      }
+      transpose_four(lines, format.words(count), target + format.words(first) * kTileColumns);
+    }
+  }
+}
+
+bool lies_across(const Factor& factor) { return factor.line_stride == 1 && factor.depth_stride != 1; }
+
+}  // namespace
+
+bool is_packed(const Factor& factor, Format format, int64_t depth) {
+  return format.stores(factor.dtype) && factor.depth_stride == 1 &&
+         (!format.pairs || (depth % 2 == 0 && factor.line_stride % 2 == 0));
+}
+
+const float* line_words(const Factor& factor, Format format, int64_t depth, float* buffer) {
+  if (is_packed(factor, format, depth)) return reinterpret_cast<const float*>(factor.data);
+  if (format.pairs) {
+    converter(factor.dtype, format.precision)(factor.data, factor.depth_stride, bytes(buffer), 1, depth);
+    if (depth % 2) std::memset(bytes(buffer) + 2 * depth, 0, 2);
+    return buffer;
+  }
+  for (int64_t first = 0; first < depth; first += kChunk) {
+    widen(factor.from(0, first).data, factor.dtype, factor.depth_stride, format.precision,
+          std::min(kChunk, depth - first), buffer + first);
+  }
+  return buffer;
+}
+
+void pack_right(const Factor& factor, Format format, int64_t columns, int64_t depth, float* panels) {
+  (lies_across(factor) ? pack_across<kTileColumns> : pack_along)(factor, format, columns, depth, panels);
+}
+
+void pack_left(const Factor& factor, Format format, int64_t rows, int64_t depth, float* words) {
+  if (lies_across(factor)) return pack_across<kTileRows>(factor, format, rows, depth, words);
+  const int64_t count = format.words(depth);
+  for (int64_t row = 0; row < rows; ++row) {
+    float* target = words + row * count;
+    const float* line = line_words(factor.from(row, 0), format, depth, target);
+    if (line != target) std::memcpy(target, line, count * sizeof(float));
+  }
+}
+
+Left packed_left(const Factor& factor, const float* words, int64_t depth_words) {
+  return lies_across(factor) ? Left{words, 1, kTileRows, kTileRows * depth_words} : Left::plain(words, depth_words, 1);
+}
+
+}  // namespace wherry

@@ -1,0 +1,153 @@
+#include "dispatch/tape.h"
+
+#include <algorithm>
+
+#include "dispatch/arguments.h"
+#include "runtime/registry.h"
+
+namespace wherry {
+namespace {
+
+uint64_t nodes_made = 0;
+
+void save(Slot& slot, const Tensor& tensor) {
+  slot.array = tensor.array;
+  slot.version = tensor.array.storage->version;
+}
+
+struct Wanted {
+  uint64_t arguments = 0, outputs = 0;  // a bit each
+};
+
+// What the derivatives that will run are going to read.
+Wanted wanted_by(const Declaration& op, uint64_t needed) {
+  Wanted wanted;
+  uint64_t covered = 0;
+  for (const Derivative& derivative : op.derivatives) {
+    uint64_t targets = 0;
+    for (int target : derivative.targets) targets |= uint64_t{1} << target;
+    covered |= targets;
+    if (!(targets & needed)) continue;
+    for (const Source& source : derivative.sources) {
+      if (source.kind == Source::Argument) wanted.arguments |= uint64_t{1} << source.index;
+      if (source.kind == Source::Output) wanted.outputs |= uint64_t{1} << source.index;
+    }
+  }
+  if (const uint64_t missing = needed & ~covered) {
+    const char* name = PyUnicode_AsUTF8(op.parameters[__builtin_ctzll(missing)].name.get());
+    fail(PyExc_RuntimeError, op.name + ": has no derivative for '" + name + "', which requires grad");
+  }
+  return wanted;
+}
+
+}  // namespace
+
+Node::Node() : sequence(++nodes_made) {}
+
+// A queue in place of recursion, since a tape can be a million nodes deep.
+void destroy(Node* node) {
+  if (node->leaf) {
+    Node*& accumulator = reinterpret_cast<Tensor*>(node->leaf.get())->accumulator;
+    if (accumulator == node) accumulator = nullptr;
+  }
+  thread_local std::vector<Node*>* waiting = nullptr;
+  if (waiting) return waiting->push_back(node);
+  std::vector<Node*> queue;
+  waiting = &queue;
+  delete node;
+  while (!queue.empty()) {
+    node = queue.back();
+    queue.pop_back();
+    delete node;
+  }
+  waiting = nullptr;
+}
+
+Edge gradient_edge(Tensor& tensor) {
+  if (tensor.edge.node || !tensor.requires_grad) return tensor.edge;
+  if (tensor.accumulator && tensor.accumulator->output(0).array.layout.get() == tensor.array.layout.get()) {
+    return {tensor.accumulator};
+  }
+  Ref<Node> node = new Node;
+  node->leaf = as_object(&tensor);
+  node->slots.emplace_back().array.layout = tensor.array.layout;
+  tensor.accumulator = node.get();
+  return {std::move(node)};
+}
+
+void record(Op& op, const Arguments& arguments, PyObject* result) {
+  const Declaration& declaration = *op.declaration;
+  const bool several = PyTuple_Check(result);
+  PyObject* const* outputs = several ? &PyTuple_GET_ITEM(result, 0) : &result;
+  const int count = several ? PyTuple_GET_SIZE(result) : 1;
+  auto has_gradient = [&](int index) {
+    Tensor* tensor = as_tensor(outputs[index]);
+    return index < declaration.differentiable_outputs && tensor &&
+           is_differentiable(tensor->array.layout->geometry.dtype);
+  };
+  int first = 0;
+  while (first < count && !has_gradient(first)) ++first;
+  uint64_t needed = 0;
+  for (const Input& input : arguments.inputs) {
+    if (input.tensor && input.tensor->requires_grad) needed |= uint64_t{1} << input.parameter;
+  }
+  if (first == count || !needed) return;
+  const Wanted wanted = wanted_by(declaration, needed);
+
+  std::vector<Slot> slots;
+  slots.reserve(std::max(declaration.parameters.size(), arguments.inputs.size()) + count);
+  auto input = arguments.inputs.begin();
+  for (int parameter = 0; parameter < static_cast<int>(declaration.parameters.size()); ++parameter) {
+    const Role role = declaration.parameters[parameter].role;
+    const bool read = wanted.arguments >> parameter & 1;
+    if (role == Role::Attribute || role == Role::Opaque) {
+      Slot& slot = slots.emplace_back(Slot{parameter});
+      PyObject* object = arguments.bound[parameter];
+      if (read) slot.object = role == Role::Opaque ? Object(object) : Arguments::frozen(object);
+    }
+    for (; input != arguments.inputs.end() && input->parameter == parameter; ++input) {
+      Slot& slot = slots.emplace_back(Slot{parameter});
+      if (!input->tensor) {
+        slot.object = input->object;
+        continue;
+      }
+      slot.array.layout = input->tensor->array.layout;
+      slot.edge = gradient_edge(*input->tensor);
+      if (read) save(slot, *input->tensor);
+    }
+  }
+
+  const Ref<Node> node = new Node;  // after the accumulators: an edge always leads to an older node
+  node->op = &op;
+  node->first_output = slots.size();
+  node->slots = std::move(slots);
+  for (int index = 0; index < count; ++index) {
+    Slot& slot = node->slots.emplace_back();
+    Tensor* tensor = as_tensor(outputs[index]);
+    if (!tensor) continue;
+    slot.array.layout = tensor->array.layout;
+    if (index < 64 && wanted.outputs >> index & 1) save(slot, *tensor);
+    if (!has_gradient(index)) continue;
+    tensor->edge = {node, index};
+    tensor->requires_grad = true;
+  }
+}
+
+void attach(Op& op, PyObject* const* bound, PyObject* result) {
+  const Arguments arguments(*op.declaration, bound);
+  record(op, arguments, result);
+  if (Tensor* tensor = as_tensor(result); tensor && !tensor->base) ++tensor->rewrites;
+}
+
+void rederive_view(Tensor& view) {
+  view.rewrites = view.base->rewrites;
+  Tensor* base = base_of(view);
+  if (!base) return;
+  const Object shift = checked(PyLong_FromLongLong(view.array.offset - base->array.offset));
+  PyObject* const bound[] = {as_object(base), as_object(view.array.layout.get()), shift.get()};
+  attach(expect_op(registry.restride.get()), bound, as_object(&view));
+}
+
+Object& output_hooks(const Edge& edge) { return edge.node->output(edge.output).object; }
+
+}  // namespace wherry

@@ -1,0 +1,92 @@
+// The memory that a tensor and its views share.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/allocator.h"
+#include "runtime/layout.h"
+
+namespace wherry {
+
+struct Storage;
+
+// A copy of part of a storage in the form that a kernel wants, such as a packed bf16 weight.
+struct PreparedCopy {
+  uint64_t version;
+  int64_t offset;
+  Kernel kernel;
+  std::vector<int64_t> settings;
+  Ref<Storage> copy;  // null until the same version has been asked for twice
+};
+
+struct Storage : Counted {
+  char* data;  // null while released
+  const int64_t bytes;
+  uint64_t version = 0;  // counts writes
+  int exports = 0;       // NumPy arrays and DLPack consumers, which write unseen
+  int running = 0;       // kernels that use it right now
+  bool read_only = false;
+  const Object owner;  // keeps foreign memory alive
+  std::unique_ptr<PreparedCopy> prepared;
+
+  explicit Storage(int64_t bytes) : data(allocator::allocate(bytes)), bytes(bytes) {}
+  Storage(char* data, int64_t bytes, Object owner) : data(data), bytes(bytes), owner(std::move(owner)) {}
+  ~Storage() {
+    if (data && !owner) allocator::release(data, bytes);
+  }
+
+  bool written_unseen() const { return exports || owner; }
+
+  // Gives the memory back while tensors, saved ones too, keep pointing here.
+  void release() {
+    if (owner || exports || running) fail(PyExc_RuntimeError, "release: the memory is shared or in use");
+    if (data) allocator::release(std::exchange(data, nullptr), bytes);
+    prepared.reset();
+  }
+
+  // Allocates released memory again. The caller restores its contents.
+  void refill() {
+    if (!data) data = allocator::allocate(bytes);
+  }
+};
+
+// A tensor without its history.
+struct Array {
+  Ref<Storage> storage;
+  Ref<Layout> layout;
+  int64_t offset = 0;  // in elements
+
+  static Array empty(Layout* layout) { return {new Storage(layout->bytes()), layout}; }
+
+  char* data() const {
+    if (!storage->data && storage->bytes) fail(PyExc_RuntimeError, "this tensor's storage has been released");
+    return layout->span ? storage->data + offset * item_size(layout->geometry.dtype) : storage->data;
+  }
+
+  Array view(Layout* target, int64_t shift) const {
+    const int64_t size = item_size(target->geometry.dtype);
+    const __int128 start = (static_cast<__int128>(offset) * item_size(layout->geometry.dtype)) / size + shift;
+    if (target->span == 0) return {storage, target, 0};
+    if (start < 0 || (start + target->span) * size > storage->bytes) {
+      fail(PyExc_RuntimeError, "the view reaches outside its storage");
+    }
+    return {storage, target, static_cast<int64_t>(start)};
+  }
+};
+
+// Held by whoever can write to a storage without an op.
+class Export {
+ public:
+  explicit Export(Ref<Storage> storage) : storage_(std::move(storage)) {
+    ++storage_->exports;
+    storage_->prepared.reset();
+  }
+  Export(const Export&) = delete;
+  ~Export() { --storage_->exports; }
+
+ private:
+  Ref<Storage> storage_;
+};
+
+}  // namespace wherry

@@ -1,0 +1,38 @@
+"""The `wherry` command. Layers add sub-commands through the entry point group "wherry.commands"."""
+
+import os
+import sys
+from importlib.metadata import entry_points
+from typing import Annotated
+
+import typer
+
+from . import __version__
+from .errors import UserError
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"wherry {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Fine-tune pretrained models on your own files, and use them."""
+
+
+def main() -> None:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, callback=_options)
+    commands = entry_points(group="wherry.commands")
+    chosen = [command for command in commands if command.name in sys.argv[1:2]]
+    for command in chosen or commands:  # only the one that will run is imported
+        app.command(command.name)(command.load())
+    try:
+        app(prog_name="wherry")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        sys.exit(1)
+    except (UserError, OSError, MemoryError) as error:
+        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))

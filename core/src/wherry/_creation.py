@@ -1,0 +1,239 @@
+"""Making tensors: from data, from other libraries' memory, and filled with constants."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _dtypes, _native
+from ._dtypes import DeviceLike, dtype_named, float32, int64, require_cpu
+from ._dtypes import dtype as DType
+from ._ops.copies import allocate, convert, filled
+from ._shapes import Shape, like, sizes_of
+from ._tensor import Tensor, function, method
+
+_CODES: dict[Any, int] = {}  # by NumPy dtype, whose `name` is slow
+
+
+def finish(tensor: Tensor, device: DeviceLike, requires_grad: bool) -> Tensor:
+    if device is not None:
+        require_cpu(device)
+    if requires_grad:
+        tensor.requires_grad = True
+    return tensor
+
+
+@function
+def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
+    """A tensor on the array's memory."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}")
+    if array.dtype not in _CODES:
+        if not array.dtype.isnative:
+            raise ValueError(
+                "from_numpy: the array's byte order is not this machine's; use wherry.tensor to convert it"
+            )
+        _CODES[array.dtype] = dtype_named(array.dtype.name).code
+    return _native.from_numpy(array, _CODES[array.dtype])
+
+
+@function
+def from_dlpack(source: Any) -> Tensor:
+    """A tensor on the memory of any CPU array that supports DLPack."""
+    return _native.from_dlpack(source.__dlpack__(max_version=(1, 0)) if hasattr(source, "__dlpack__") else source)
+
+
+def _holds_float64(data: Any) -> bool:
+    """Whether the data brings a dtype of its own. Python's floats bring none."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return isinstance(data, np.ndarray | np.float64 | Tensor) and data.dtype in (np.float64, _dtypes.float64)
+
+
+@function
+def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A copy of a number, nested lists, an array or a tensor."""
+    if isinstance(data, Tensor):
+        return finish(convert(data.detach(), dtype), device, requires_grad)
+    recording = _native.swap_grad_mode(False)  # lists may hold tensors that require grad
+    try:
+        array = np.asarray(data)
+    finally:
+        _native.swap_grad_mode(recording)
+    if array.dtype.kind in "OSU":
+        raise TypeError(
+            f"tensor: the data must be numbers that fit in 64 bits, got {type(data).__name__} of {array.dtype}"
+        )
+    if dtype is None and array.dtype == np.float64 and not _holds_float64(data):
+        dtype = float32
+    stored = dtype.numpy if dtype and array.dtype not in _CODES else array.dtype.newbyteorder("=")
+    if stored != array.dtype or not (array.flags.c_contiguous and array.flags.aligned):
+        array = np.array(array, stored, order="C")
+    return finish(convert(from_numpy(array), dtype), device, requires_grad)
+
+
+@function
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Any:
+    """Shares the memory, and a tensor's history, where it can."""
+    if isinstance(data, np.ndarray) and data.dtype.name in _dtypes.DTYPES and min(data.strides, default=0) >= 0:
+        data = from_numpy(data)
+    return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+@function
+def is_tensor(obj: Any) -> bool:
+    return isinstance(obj, Tensor)
+
+
+def family(name: str, make: Callable[..., Tensor], *, has_new: bool = True) -> tuple[Callable[..., Tensor], ...]:
+    """Offers `name`, `name_like` and `Tensor.new_name` for make(shape, dtype, strides=None, **options)."""
+
+    def plain(
+        *size: Any, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False, **options: Any
+    ) -> Tensor:
+        shape = options.pop("size") if not size and "size" in options else sizes_of(size)
+        return finish(make(shape, dtype or float32, **options), device, requires_grad)
+
+    def alike(
+        input: Tensor, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+    ) -> Tensor:
+        layout = input._layout
+        strides = None if layout.contiguous else like(layout).strides
+        return finish(make(layout.shape, dtype or layout.dtype, strides), device, requires_grad)
+
+    def new(
+        self: Tensor, *size: Any, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+    ) -> Tensor:
+        return finish(make(sizes_of(size), dtype or self.dtype), device, requires_grad)
+
+    plain.__name__, alike.__name__, new.__name__ = name, f"{name}_like", f"new_{name}"
+    function(plain)
+    function(alike)
+    if has_new:
+        method(new)
+    return plain, alike
+
+
+empty, empty_like = family("empty", allocate)
+zeros, zeros_like = family("zeros", lambda shape, dtype, strides=None: filled(0, shape, dtype, strides))
+ones, ones_like = family("ones", lambda shape, dtype, strides=None: filled(1, shape, dtype, strides))
+
+
+@function
+def full(
+    size: Shape, fill_value: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    dtype = (
+        dtype or {bool: _dtypes.bool, int: int64, float: float32}.get(type(fill_value)) or as_tensor(fill_value).dtype
+    )
+    return finish(filled(fill_value, size, dtype), device, requires_grad)
+
+
+@function
+def full_like(
+    input: Tensor,
+    fill_value: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return finish(
+        filled(fill_value, input.shape, dtype or input.dtype, like(input._layout).strides), device, requires_grad
+    )
+
+
+@method
+def new_full(
+    self: Tensor,
+    size: Shape,
+    fill_value: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return finish(filled(fill_value, size, dtype or self.dtype), device, requires_grad)
+
+
+@method
+def new_tensor(
+    self: Tensor, data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad)
+
+
+@function
+def arange(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    start, end = (0, start) if end is None else (start, end)
+    start, end, step = (x.item() if isinstance(x, Tensor | np.generic) else x for x in (start, end, step))
+    if step == 0 or not math.isfinite(end - start) or (end - start) * step < 0:
+        raise RuntimeError(f"arange: the step must lead from start to end, got {start}, {end} and {step}")
+    if isinstance(start + end + step, int):
+        result = from_numpy(np.arange(start, end, step, np.int64)).to(dtype or int64)
+    else:
+        result = convert(
+            from_numpy(start + step * np.arange(math.ceil((end - start) / step), dtype=np.float64)), dtype or float32
+        )
+    return finish(result, device, requires_grad)
+
+
+@function
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return tensor(
+        np.linspace(float(start), float(end), steps), dtype=dtype or float32, device=device, requires_grad=requires_grad
+    )
+
+
+@function
+def eye(
+    n: int, m: int | None = None, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    result = filled(0, (n, n if m is None else m), dtype or float32)
+    result.as_strided((min(result.shape),), (result.shape[1] + 1,)).fill_(1)
+    return finish(result, device, requires_grad)
+
+
+def _rebuild(
+    kind: type[Tensor], array: np.ndarray[Any, Any], requires_grad: bool, attributes: dict[str, Any]
+) -> Tensor:
+    result = _native.TensorBase.__new__(kind, tensor(array))
+    result.__dict__.update(attributes)
+    return result.requires_grad_(requires_grad)
+
+
+@method
+def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
+    return _rebuild, (type(self), self.numpy(force=True), self.requires_grad, self.__dict__)
+
+
+@method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    import copy
+
+    if not self.is_leaf:
+        raise RuntimeError("only a leaf tensor can be deep-copied; use detach() or clone()")
+    result = _native.TensorBase.__new__(type(self), convert(self.detach())).requires_grad_(self.requires_grad)
+    memo[id(self)] = result
+    result.grad = copy.deepcopy(self.grad, memo)
+    result.__dict__.update(copy.deepcopy(self.__dict__, memo))
+    return result

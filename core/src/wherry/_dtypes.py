@@ -1,0 +1,162 @@
+"""Dtypes and how they promote, devices, and shapes."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._native import Layout
+
+BOOLEAN, INTEGRAL, FLOATING = range(3)
+
+
+class dtype:
+    """The type of a tensor's elements."""
+
+    def __init__(self, name: str, category: int, itemsize: int) -> None:
+        self.name = name
+        self.category = category
+        self.itemsize = itemsize
+        self.is_floating_point = category == FLOATING
+        self.is_complex = False
+        self.is_signed = name not in ("bool", "uint8")
+        self.code = len(DTYPES)  # DType in native/abi/kernel.h
+        DTYPES[name] = self
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is bfloat16:
+            import ml_dtypes  # noqa: F401  (registers the name with NumPy)
+        return np.dtype(self.name)
+
+    def __repr__(self) -> str:
+        return f"wherry.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dtype_named, (self.name,)
+
+
+DTYPES: dict[str, dtype] = {}
+
+bool = dtype("bool", BOOLEAN, 1)
+uint8 = dtype("uint8", INTEGRAL, 1)
+int8 = dtype("int8", INTEGRAL, 1)
+int32 = dtype("int32", INTEGRAL, 4)
+int64 = dtype("int64", INTEGRAL, 8)
+float16 = dtype("float16", FLOATING, 2)
+bfloat16 = dtype("bfloat16", FLOATING, 2)
+float32 = dtype("float32", FLOATING, 4)
+float64 = dtype("float64", FLOATING, 8)
+
+
+def dtype_named(name: str) -> dtype:
+    if name not in DTYPES:
+        raise TypeError(f"the dtype {name} is not supported; the supported ones are {', '.join(DTYPES)}")
+    return DTYPES[name]
+
+
+def get_default_dtype() -> dtype:
+    return float32
+
+
+def promote_types(type1: dtype, type2: dtype) -> dtype:
+    if type1.category != type2.category:
+        return type1 if type1.category > type2.category else type2
+    if type1 is not type2 and type1.itemsize == type2.itemsize:
+        return float32 if type1.is_floating_point else int32
+    return type1 if type1.itemsize > type2.itemsize else type2
+
+
+def common_dtype(operands: Iterable[Layout]) -> dtype:
+    """Tensors decide before 0-d tensors, and those before numbers, unless the later kind is of a higher category."""
+    tiers: list[dtype | None] = [None, None, None]
+    for operand in operands:
+        tier = 2 if operand.is_number else 0 if operand.ndim else 1
+        own = float32 if operand.is_number and operand.dtype is float64 else operand.dtype
+        known = tiers[tier]
+        tiers[tier] = promote_types(known, own) if known else own
+    return max((tier for tier in tiers if tier), key=lambda tier: tier.category)
+
+
+def compute_dtype(stored: dtype) -> dtype:
+    """What kernels widen a dtype to."""
+    if stored.itemsize >= 4:
+        return stored
+    return float32 if stored.is_floating_point else int32
+
+
+class finfo:
+    """The limits of a floating dtype."""
+
+    def __init__(self, type: dtype = float32) -> None:
+        import ml_dtypes
+
+        if not type.is_floating_point:
+            raise TypeError(f"finfo: needs a floating dtype, got {type}; use iinfo")
+        limits = ml_dtypes.finfo(type.numpy)
+        self.bits = 8 * type.itemsize
+        self.eps, self.min, self.max = float(limits.eps), float(limits.min), float(limits.max)
+        self.tiny = self.smallest_normal = float(limits.tiny)
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        if type.category != INTEGRAL:
+            raise TypeError(f"iinfo: needs an integer dtype, got {type}")
+        limits = np.iinfo(type.numpy)
+        self.bits, self.min, self.max = limits.bits, limits.min, limits.max
+
+
+class device:
+    """Where a tensor's memory is."""
+
+    def __init__(self, type: str | device, index: int | None = None) -> None:
+        kind, _, number = str(type).partition(":")
+        if kind not in ("cpu", "cuda") or (number and not number.isdecimal()):
+            raise RuntimeError(f"expected a device such as 'cpu' or 'cuda:0', got {type!r}")
+        self.type = kind
+        self.index = int(number) if number else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device({str(self)!r})"
+
+    def __eq__(self, other: object) -> builtins.bool:
+        return isinstance(other, device) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+CPU = device("cpu")
+DeviceLike = str | device | None
+
+
+def require_cpu(place: DeviceLike) -> None:
+    if place is not None and place is not CPU and device(place).type != "cpu":
+        raise RuntimeError(f"the device {str(place)!r} is not available: this version of Wherry runs on the CPU only")
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __repr__(self) -> str:
+        return f"wherry.Size({list(self)})"
+
+
+_native.register_dtypes(list(DTYPES.values()), Size)

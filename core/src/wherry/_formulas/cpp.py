@@ -1,0 +1,89 @@
+"""Prints formulas as C++: one inline function and one exported loop for each formula and type."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from . import approximations, catalogue  # noqa: F401  (importing the catalogue declares its formulas)
+from .language import FORMULAS, Formula, Kind, Value
+
+_TYPES = {"bool": "bool", "int32": "int32_t", "int64": "int64_t", "float32": "float", "float64": "double"}
+_BANNER = "// Printed from wherry/_formulas at build time.\n"
+
+
+def _constant(value: float, type: str) -> str:
+    if math.isfinite(value):
+        return f"{_TYPES[type]}({value!r})"
+    name = "quiet_NaN" if math.isnan(value) else "infinity"
+    return f"{'-' if value < 0 else ''}std::numeric_limits<{_TYPES[type]}>::{name}()"
+
+
+class _Body:
+    """The statements of one function, each assigning a fresh name."""
+
+    def __init__(self, names: dict[Value, str]) -> None:
+        self.names = names
+        self.lines: list[str] = []
+        self.known: dict[str, str] = {}
+
+    def name_of(self, value: Any, type: str) -> str:
+        if not isinstance(value, Value):
+            return _constant(value, type)
+        if value not in self.names:
+            self.names[value] = self._define(value)
+        return self.names[value]
+
+    def _define(self, value: Value) -> str:
+        if value.type == "float32" and value.operation in approximations.FLOAT32:
+            return self.name_of(approximations.FLOAT32[value.operation](*value.operands), value.type)
+        symbols = [operand for operand in value.operands if isinstance(operand, Value)]
+        constant_type = symbols[0].type if value.type == "bool" and value.operation != "select" else value.type
+        operands = [self.name_of(operand, constant_type) for operand in value.operands]
+        if value.operation == "select":
+            expression = "{} ? {} : {}".format(*operands)
+        elif value.operation.isidentifier():
+            expression = f"primitive::{value.operation}({', '.join(operands)})"
+        elif len(operands) == 1:
+            expression = value.operation + operands[0]
+        else:
+            expression = f" {value.operation} ".join(operands)
+        if expression not in self.known:
+            self.known[expression] = f"v{len(self.lines)}"
+            self.lines.append(f"  const {_TYPES[value.type]} {self.known[expression]} = {expression};\n")
+        return self.known[expression]
+
+
+def _function(formula: Formula, type: str) -> str:
+    inputs, result = formula.trace(type)
+    body = _Body(dict(zip(inputs, formula.parameters, strict=True)))
+    returned = body.name_of(result, type)
+    parameters = ", ".join(f"{_TYPES[type]} {name}" for name in formula.parameters)
+    head = f"[[gnu::always_inline]] inline {_TYPES[result.type]} {formula.name}_{type}({parameters})"
+    return f"{head} {{\n{''.join(body.lines)}  return {returned};\n}}\n"
+
+
+def _variants() -> Iterator[tuple[Formula, str]]:
+    return ((formula, type) for formula in FORMULAS.values() for type in formula.kind.types)
+
+
+def header() -> str:
+    functions = "".join(_function(formula, type) for formula, type in _variants())
+    return f'{_BANNER}#pragma once\n#include "cpu/primitives.h"\nnamespace wherry::formula {{\n{functions}}}\n'
+
+
+def loops() -> str:
+    text = f'{_BANNER}#include "formulas.h"\nusing namespace wherry;\n'
+    for formula, type in _variants():
+        name, element = f"{formula.name}_{type}", _TYPES[type]
+        result = "uint8_t" if formula.kind is Kind.PREDICATE else element
+        text += (
+            f"WHERRY_EXPORT void wherry_loop_{name}(char* const* arrays, int64_t count) {{\n"
+            f"  primitive::run_loop<{element}, {result}, formula::{name}>"
+            f"(arrays, count, std::make_index_sequence<{len(formula.parameters)}>());\n}}\n"
+        )
+        if formula.folds:
+            text += (
+                f"WHERRY_EXPORT void wherry_fold_{name}(const char* elements, int64_t count, char* result) {{\n"
+                f"  primitive::run_fold<{element}, formula::{name}>(elements, count, result);\n}}\n"
+            )
+    return text

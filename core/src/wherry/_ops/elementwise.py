@@ -1,0 +1,217 @@
+"""Declares an op, and its in-place form, for each scalar formula."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _dtypes, _native
+from .._dtypes import common_dtype, compute_dtype
+from .._formulas import catalogue
+from .._formulas.language import FORMULAS, Formula, Kind
+from .._native import Layout
+from .._op import Op, Parameter, Role
+from .._plans import Plan, copying, kernel, loop
+from .._shapes import broadcast, describe, expands_to, like
+from .._tensor import Tensor, function, method, public
+from .writes import record_as, require_writable
+
+OPERATORS: dict[str, Callable[..., Any]] = {}  # by the formula's name, with "_" for the in-place form
+
+_NOT_FOR_BOOL = {"sub": "use ^ or logical_xor", "neg": "use ~ or logical_not"}
+
+
+def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan:
+    name = formula.name + "_" * in_place
+    shape = broadcast(name, [operand.shape for operand in operands])
+    common = common_dtype(operands)
+    if formula.kind is Kind.FLOATING and not common.is_floating_point:
+        common = _dtypes.float32
+    if formula.kind is Kind.BITWISE and common.is_floating_point:
+        raise RuntimeError(f"{name}: needs integer or bool operands, got {common}")
+    if common is _dtypes.bool and formula.name in _NOT_FOR_BOOL:
+        raise RuntimeError(f"{name}: is not defined for bool tensors; {_NOT_FOR_BOOL[formula.name]}")
+
+    compute = computed = compute_dtype(common)
+    result, inputs = common, []
+    if formula.kind is Kind.PREDICATE:
+        result = computed = _dtypes.bool
+        if common.is_floating_point and common is not compute:
+            # A comparison sees what the common dtype can hold: a bfloat16 0.1 equals 0.1.
+            inputs = [None if x.dtype is common else copying(x, like(x, common)) for x in operands]
+            operands = [x if x.dtype is common else like(x, common) for x in operands]
+        elif any(operand.dtype is _dtypes.int64 for operand in operands) and not common.is_floating_point:
+            compute = _dtypes.int64
+
+    if in_place:
+        output = operands[0]
+        if shape != output.shape:
+            raise RuntimeError(f"{name}: the operands must broadcast to the first, got {describe(*operands)}")
+        if result.category > output.dtype.category:
+            raise RuntimeError(f"{name}: a result of {result} cannot be stored in a tensor of {output.dtype}")
+        require_writable(name, output)
+    else:
+        whole = next((x for x in operands if x.shape == shape and 0 not in x.strides), None)
+        output = like(whole, result) if whole else Layout(shape, result)
+    settings = [loop(formula.name, compute), compute.code, computed.code, *_native.loop_nest([*operands, output])]
+    return kernel("elementwise", [0 if in_place else output], settings, inputs=inputs)
+
+
+def _declare(formula: Formula, in_place: bool) -> Op:
+    parameters = [Parameter(name, Role.OPERAND) for name in formula.parameters]
+    if in_place:
+        parameters[0] = Parameter(formula.parameters[0], Role.TENSOR, mutated=True)
+    declared = Op(
+        formula.name + "_" * in_place,
+        lambda *operands: _plan(formula, operands, in_place),
+        parameters,
+        differentiable=formula.kind not in (Kind.PREDICATE, Kind.BITWISE),
+    )
+    OPERATORS[declared.__name__] = declared
+    return declared
+
+
+_FUNCTIONAL = {formula: _declare(formula, in_place=False) for formula in FORMULAS.values()}
+
+for _formula, _op in _FUNCTIONAL.items():
+    _formula.op = _op
+    for _target, _derivative in _formula.derivatives.items():
+        if isinstance(_derivative, Formula):
+            _FUNCTIONAL[_derivative].plain(_derivative.function)
+            _derivative = _FUNCTIONAL[_derivative]
+        _op.derive(**{_target: _derivative})
+    if _formula.public:
+        public(_op)
+    if _formula.parameters[0] == "input" and _formula.kind is not Kind.PREDICATE:
+        _in_place = _declare(_formula, in_place=True)
+        record_as(_in_place, _op)
+        if _formula.public:
+            method(_in_place)
+
+
+# Ops whose public signature has more than their formula
+
+
+def _both_forms(name: str, make: Callable[[str], Callable[..., Any]]) -> None:
+    """Offers make("") as function and method, and make("_") as the in-place method."""
+    for suffix, offer in (("", public), ("_", method)):
+        form = make(suffix)
+        form.__name__ = form.__qualname__ = name + suffix
+        offer(form)
+
+
+def _scaled(name: str) -> Callable[[str], Callable[..., Any]]:
+    def make(suffix: str) -> Callable[..., Any]:
+        apply = OPERATORS[name + suffix]
+
+        def form(input: Tensor, other: Tensor | float, *, alpha: float = 1) -> Tensor:
+            result: Tensor = apply(input, other if alpha == 1 else other * alpha)
+            return result
+
+        return form
+
+    return make
+
+
+def _div(suffix: str) -> Callable[..., Any]:
+    modes = {None: "true_divide", "trunc": "trunc_divide", "floor": "floor_divide"}
+
+    def div(input: Tensor, other: Tensor | float, *, rounding_mode: str | None = None) -> Any:
+        if rounding_mode not in modes:
+            raise RuntimeError(f"div: rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
+        return OPERATORS[modes[rounding_mode] + suffix](input, other)
+
+    return div
+
+
+def _pow(suffix: str) -> Callable[..., Any]:
+    general = OPERATORS["pow" + suffix]
+    names = {2: "square", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+    special = {exponent: OPERATORS[name + suffix] for exponent, name in names.items()}
+
+    def pow(input: Any, exponent: Any) -> Any:
+        if isinstance(exponent, int | float) and isinstance(input, Tensor):
+            if not input.dtype.is_floating_point and isinstance(exponent, int) and exponent < 0:
+                raise RuntimeError("pow: integers cannot be raised to a negative integer power")
+            if input.dtype.is_floating_point and exponent in special:
+                return special[exponent](input)
+        return general(input, exponent)
+
+    OPERATORS["pow" + suffix] = pow
+    return pow
+
+
+def _clamp(suffix: str) -> Callable[..., Any]:
+    def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Any:
+        if min is None and max is None:
+            raise RuntimeError("clamp: needs min, max or both")
+        raised = input if min is None else OPERATORS["clamp_min" + suffix](input, min)
+        return raised if max is None else OPERATORS["clamp_max" + suffix](raised, max)
+
+    return clamp
+
+
+def _bitwise_not(suffix: str) -> Callable[..., Any]:
+    return lambda input: OPERATORS["bitwise_xor" + suffix](input, True if input.dtype is _dtypes.bool else -1)
+
+
+_both_forms("add", _scaled("add"))
+_both_forms("sub", _scaled("sub"))
+_both_forms("div", _div)
+_both_forms("pow", _pow)
+_both_forms("clamp", _clamp)
+_both_forms("clip", _clamp)
+_both_forms("bitwise_not", _bitwise_not)
+method(catalogue.neg.op, "__neg__")
+method(catalogue.abs.op, "__abs__")
+method(_bitwise_not(""), "__invert__")
+method(lambda input: input, "__pos__")
+
+
+def _require_mask(name: str, mask: Tensor) -> None:
+    if not isinstance(mask, Tensor) or mask.dtype is not _dtypes.bool:
+        raise RuntimeError(f"{name}: the condition must be a bool tensor, got {getattr(mask, 'dtype', type(mask))}")
+
+
+@function
+def where(condition: Tensor, input: Tensor | float, other: Tensor | float) -> Any:
+    _require_mask("where", condition)
+    return catalogue.where.op(condition, input, other)
+
+
+method(lambda input, condition, other: where(condition, input, other), "where")
+
+
+@public
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor | float) -> Any:
+    _require_mask("masked_fill", mask)
+    return catalogue.where.op(mask, value, input).to(input.dtype)
+
+
+@method
+def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | float) -> Any:
+    if not expands_to(mask.shape, input.shape):
+        raise RuntimeError(
+            f"masked_fill_: the mask must broadcast to the input, got {describe(mask._layout, input._layout)}"
+        )
+    return input.copy_(masked_fill(input, mask, value))
+
+
+@public
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+    if input.dtype is not other.dtype:
+        raise RuntimeError(f"isclose: the dtypes must match, got {input.dtype} and {other.dtype}")
+    a, b = (x.detach() if x.dtype.is_floating_point else x.double() for x in (input, other))
+    distance = (a - b).abs()
+    close = (input == other) | (distance.isfinite() & (distance <= atol + rtol * b.abs()))
+    return close | (a.isnan() & b.isnan()) if equal_nan else close
+
+
+@public
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+@public
+def equal(input: Tensor, other: Tensor) -> bool:
+    return input.shape == other.shape and bool((input == other).all())

@@ -1,0 +1,171 @@
+"""The tensor's Python half. Its ops are attached as methods where they are declared, by `public` and `method`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+
+from . import _native
+from ._dtypes import CPU, device
+from ._shapes import wrap_dim
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}  # become attributes of the package
+
+
+class RemovableHandle:
+    """Returned for a registered hook."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, hooks: dict[int, Any], hook: Any) -> None:
+        self._hooks = hooks
+        self.id = next(self._numbers)
+        hooks[self.id] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
+
+
+class Tensor(_native.TensorBase):
+    """An array that can record its history."""
+
+    __module__ = "wherry"
+    __array_priority__ = 1000  # so that a NumPy scalar on the left leaves the operation to us
+
+    device: device = CPU
+    is_cuda = False
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+        def __neg__(self) -> Tensor: ...
+        def __invert__(self) -> Tensor: ...
+
+    def size(self, dim: int | None = None) -> Any:
+        if dim is None:
+            return self.shape
+        return self.shape[wrap_dim("size", dim, self.ndim)]
+
+    def stride(self, dim: int | None = None) -> Any:
+        strides = self._layout.strides
+        return strides if dim is None else strides[wrap_dim("stride", dim, self.ndim)]
+
+    def is_contiguous(self) -> bool:
+        return self._layout.contiguous
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel() * self.dtype.itemsize
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d tensor")
+        return (self[index] for index in range(len(self)))
+
+    # Leaving the tensor world
+
+    def numpy(self, *, force: bool = False) -> np.ndarray[Any, Any]:
+        """The same memory as a NumPy array. bfloat16 becomes `ml_dtypes.bfloat16`."""
+        if self.requires_grad and not force and _native.is_grad_enabled():
+            raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
+        return _native.to_numpy(self, self.dtype.numpy)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        if self.requires_grad:
+            raise BufferError("the tensor requires grad; export tensor.detach()")
+        if stream not in (None, -1) or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a CPU tensor is exported to the CPU, without a stream")
+        return _native.to_dlpack(self.clone() if copy else self, max_version is not None and max_version[0] >= 1)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
+
+    def tolist(self) -> Any:
+        return self.numpy(force=True).tolist()
+
+    def item(self) -> Any:
+        if self.numel() != 1:
+            raise RuntimeError(f"a tensor with {self.numel()} elements cannot be converted to one number")
+        return _native.to_numpy(self, self.dtype.numpy).item()
+
+    def __bool__(self) -> bool:
+        if self.numel() != 1:
+            raise RuntimeError(f"the truth of a tensor with {self.numel()} elements is ambiguous; use any() or all()")
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.is_floating_point or self.numel() != 1:
+            raise TypeError("only an integer tensor of one element can be an index or a size")
+        return int(self.item())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if self.ndim == 0 else object.__format__(self, specification)
+
+    # History
+
+    @property
+    def grad_fn(self) -> Any:
+        """The op that made this tensor, if it was recorded."""
+        return _native.origin(self)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Calls `hook(gradient)` once this tensor's whole gradient is known. A result replaces the gradient."""
+        if not self.requires_grad:
+            raise RuntimeError("register_hook: the tensor does not require grad")
+        return RemovableHandle(self._hooks, hook)
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], Any]) -> RemovableHandle:
+        """Calls `hook(tensor)` once in each backward pass, as soon as `.grad` is final."""
+        if not (self.requires_grad and self.is_leaf):
+            raise RuntimeError("register_post_accumulate_grad_hook: the tensor must be a leaf that requires grad")
+        return RemovableHandle(self._final_hooks, hook)
+
+
+def method(target: F, name: str | None = None) -> F:
+    """Offers a function as a method of Tensor."""
+    setattr(Tensor, name or target.__name__, target)
+    return target
+
+
+def function(target: F, name: str | None = None) -> F:
+    """Offers a function as `wy.name`."""
+    FUNCTIONS[name or target.__name__] = target
+    return target
+
+
+def public(target: F, name: str | None = None) -> F:
+    """Offers a function both ways."""
+    return function(method(target, name), name)

@@ -1,0 +1,8 @@
+"""The functions behind the layers."""
+
+from ..._ops.products import linear
+from .activations import *
+from .attention import *
+from .losses import *
+from .normalisation import *
+from .sparse import *

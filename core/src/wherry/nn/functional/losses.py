@@ -1,0 +1,89 @@
+"""Losses. Under autocast they are float32."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._dtypes import compute_dtype
+from ..._modes import is_autocast_enabled
+from ..._ops.softmax import cross_entropy_rows
+from ..._tensor import Tensor
+
+__all__ = ["cross_entropy", "mse_loss", "nll_loss"]
+
+
+def _finish(losses: Tensor, reduction: str, input: Tensor, weights: Tensor | None = None) -> Any:
+    """A mean divides by the sum of `weights` if they are given."""
+    if reduction == "mean":
+        losses = losses.mean() if weights is None else losses.sum() / weights.sum()
+    elif reduction == "sum":
+        losses = losses.sum()
+    elif reduction != "none":
+        raise ValueError(f"the reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+    narrowed = input.dtype.itemsize < 4 and losses.dtype is compute_dtype(input.dtype) and not is_autocast_enabled()
+    return losses.to(input.dtype) if narrowed else losses
+
+
+def _wide(input: Tensor) -> Any:
+    return input.to(compute_dtype(input.dtype))
+
+
+def _class_rows(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """[batch, classes, ...] as [items, classes], and the targets as [items]."""
+    if not input.ndim or target.shape != input.shape[: min(input.ndim - 1, 1)] + input.shape[2:]:
+        raise ValueError(
+            f"{name}: needs one target for each row of the input, got {tuple(target.shape)} and {tuple(input.shape)}"
+        )
+    if input.ndim == 2:
+        return input, target
+    rows = input[None] if input.ndim == 1 else input.permute(0, *range(2, input.ndim), 1).flatten(0, -2)
+    return rows, target.reshape(-1)
+
+
+def _picked(logs: Tensor, classes: Tensor, weight: Tensor | None, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """Each row's negative log-likelihood and its weight."""
+    ignored = classes == ignore_index
+    classes = classes.masked_fill(ignored, 0)
+    weights = ~ignored if weight is None else weight[classes].masked_fill(ignored, 0)
+    return -logs.gather(1, classes[:, None])[:, 0].masked_fill(ignored, 0) * weights, weights
+
+
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Any:
+    losses, weights = _picked(*_class_rows("nll_loss", _wide(input), target), weight, ignore_index)
+    return _finish(losses.view(target.shape), reduction, input, weights)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
+    if target.dtype.is_floating_point and target.shape == input.shape:  # probabilities in place of classes
+        dim = min(input.ndim - 1, 1)
+        terms = _wide(input).log_softmax(dim) * (target * (1 - label_smoothing) + label_smoothing / input.shape[dim])
+        terms = terms if weight is None else terms * weight.view(-1, *(1,) * (input.ndim - dim - 1))
+        return _finish(-terms.sum(dim), reduction, input)
+
+    logits, classes = _class_rows("cross_entropy", input, target)
+    if weight is None:
+        losses = cross_entropy_rows(logits, classes, ignore_index, label_smoothing)[0]
+        weights = classes != ignore_index if reduction == "mean" else None
+    else:
+        logs = _wide(logits).log_softmax(1)
+        losses, weights = _picked(logs, classes, weight, ignore_index)
+        if label_smoothing:
+            spread = (logs * weight).mean(1).masked_fill(classes == ignore_index, 0)
+            losses = (1 - label_smoothing) * losses - label_smoothing * spread
+    return _finish(losses if input.ndim == 2 else losses.view(target.shape), reduction, input, weights)
+
+
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Any:
+    return _finish((_wide(input) - target).square(), reduction, input)

@@ -1,0 +1,103 @@
+"""Random tensors and the generators behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._creation import family, finish, tensor
+from ._dtypes import DeviceLike, compute_dtype, float32, int64
+from ._dtypes import dtype as DType
+from ._ops import random as ops
+from ._ops.random import Generator, default_generator, next_seed
+from ._shapes import Shape
+from ._tensor import Tensor, function, method, public
+
+__all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
+
+
+@function
+def manual_seed(seed: int) -> Generator:
+    return default_generator().manual_seed(seed)
+
+
+@function
+def seed() -> int:
+    return default_generator().seed()
+
+
+@function
+def initial_seed() -> int:
+    return default_generator().initial_seed()
+
+
+@function
+def get_rng_state() -> Any:
+    return default_generator().get_state()
+
+
+@function
+def set_rng_state(new_state: Tensor) -> None:
+    default_generator().set_state(new_state)
+
+
+def _drawing(draw: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def make(shape: Shape, dtype: DType, strides: Shape | None = None, generator: Generator | None = None) -> Any:
+        result = draw(next_seed(generator), shape, dtype)
+        return result if strides is None else result.view(-1).as_strided(shape, strides).detach()
+
+    return make
+
+
+family("rand", _drawing(ops.uniform), has_new=False)
+family("randn", _drawing(ops.normal), has_new=False)
+
+
+@function
+def randint(
+    low: Any = 0,
+    high: Any = None,
+    size: Any = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    return finish(ops.integers(next_seed(generator), size, dtype or int64, low, high), device, requires_grad)
+
+
+@function
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: DeviceLike = None
+) -> Tensor:
+    keys = ops.integers(next_seed(generator), (n,), int64, 0, 2**63 - 1)
+    return tensor(np.argsort(keys.numpy()), dtype=dtype or int64, device=device)
+
+
+@method
+def uniform_(input: Tensor, from_: float = 0, to: float = 1, *, generator: Generator | None = None) -> Any:
+    return input.copy_(ops.uniform(next_seed(generator), input.shape, input.dtype).mul_(to - from_).add_(from_))
+
+
+@method
+def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Any:
+    if std < 0:
+        raise RuntimeError(f"normal_: std cannot be negative, got {std}")
+    return input.copy_(ops.normal(next_seed(generator), input.shape, compute_dtype(input.dtype)).mul_(std).add_(mean))
+
+
+@method
+def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Any:
+    return input.copy_(ops.uniform(next_seed(generator), input.shape, float32) < p)
+
+
+@public
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Any:
+    return bernoulli_(input.new_empty(input.shape), input, generator=generator)

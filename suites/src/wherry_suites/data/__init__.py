@@ -1,0 +1,1 @@
+"""Users' data: tables of fields, and text as packed tokens."""

@@ -1,0 +1,1 @@
+"""Training that knows no particular task or model."""

@@ -1,0 +1,66 @@
+"""What a person sees of a running job, on stderr: a bar in a terminal, and a line now and then in a log."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from .trainer import Trainer
+
+_SECONDS_BETWEEN_LINES = 15
+_WINDOW = 50  # steps that loss and speed are averaged over
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
+
+
+def mean_of_finite(losses: list[float]) -> float:
+    finite = [loss for loss in losses if not math.isnan(loss)]
+    return sum(finite) / len(finite) if finite else math.nan
+
+
+class Reporter:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._bar = Progress(
+            TextColumn("{task.description}"), BarColumn(None), TextColumn("{task.fields[status]}"),
+            console=self._console, refresh_per_second=4, disable=not self._console.is_terminal, redirect_stdout=False,
+        )  # fmt: skip
+        self._recent: deque[tuple[int, float]] = deque(maxlen=_WINDOW)  # rows and seconds
+        self._last_line = -math.inf
+
+    def say(self, label: str, text: str) -> None:
+        self._console.print(f"{label:<8} {text}")
+
+    @contextmanager
+    def training(self, trainer: Trainer) -> Iterator[None]:
+        self._task = self._bar.add_task("", total=trainer.total_steps, completed=trainer.step, status="")
+        self._bar.start()
+        try:
+            yield
+        finally:
+            if not self._bar.disable:
+                self._bar.stop()
+
+    def stepped(self, trainer: Trainer, rows: int, seconds: float) -> None:
+        step, total = trainer.step, trainer.total_steps
+        if math.isnan(trainer.losses[-1]):
+            self.say("warning", f"step {step}: the loss or its gradient is NaN or infinite, so nothing was updated")
+        self._recent.append((rows, seconds))
+        recent_rows, recent_seconds = map(sum, zip(*self._recent, strict=True))
+        left = (total - step) * recent_seconds / len(self._recent)
+        place = f"{step}/{total}  epoch {step / trainer.steps_per_epoch:.1f}"
+        status = f"loss {mean_of_finite(trainer.losses[-_WINDOW:]):.4f}  {recent_rows / recent_seconds:.0f} rows/s  {duration(left)} left"
+        if not self._bar.disable:
+            self._bar.update(self._task, completed=step, description=f"{'step':<8} {place}", status=status)
+        elif step == total or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            self.say("step", f"{place}  {status}")

@@ -1,0 +1,50 @@
+"""BERT, and the models that share its layout, such as MiniLM."""
+
+from .encoder import EncoderConfig
+from .family import Config, Family
+
+
+def read_config(config: Config) -> EncoderConfig:
+    config.require(position_embedding_type="absolute", is_decoder=False, add_cross_attention=False, pruned_heads={})
+    dropout = config.fraction("hidden_dropout_prob", 0.1)
+    return EncoderConfig(
+        vocabulary=config.count("vocab_size", 30522),
+        positions=config.count("max_position_embeddings", 512),
+        token_types=config.count("type_vocab_size", 2),
+        padding_id=config.count("pad_token_id", 0, least=0),
+        width=config.count("hidden_size", 768),
+        layers=config.count("num_hidden_layers", 12),
+        heads=config.count("num_attention_heads", 12),
+        inner_width=config.count("intermediate_size", 3072),
+        activation=config.activation("hidden_act"),
+        norm_eps=config.fraction("layer_norm_eps", 1e-12),
+        dropout=dropout,
+        attention_dropout=config.fraction("attention_probs_dropout_prob", 0.1),
+        attention_output_dropout=True,
+        pooler_activation="tanh",
+        head_dropout=config.fraction("classifier_dropout", dropout),
+        initializer_range=config.fraction("initializer_range", 0.02),
+    )
+
+
+FAMILY = Family(
+    "Bert",
+    "bert",
+    read_config,
+    {
+        "backbone.words": "bert.embeddings.word_embeddings",
+        "backbone.positions": "bert.embeddings.position_embeddings",
+        "backbone.token_types": "bert.embeddings.token_type_embeddings",
+        "backbone.norm": "bert.embeddings.LayerNorm",
+        "backbone.layers.{}.query": "bert.encoder.layer.{}.attention.self.query",
+        "backbone.layers.{}.key": "bert.encoder.layer.{}.attention.self.key",
+        "backbone.layers.{}.value": "bert.encoder.layer.{}.attention.self.value",
+        "backbone.layers.{}.output": "bert.encoder.layer.{}.attention.output.dense",
+        "backbone.layers.{}.attention_norm": "bert.encoder.layer.{}.attention.output.LayerNorm",
+        "backbone.layers.{}.up": "bert.encoder.layer.{}.intermediate.dense",
+        "backbone.layers.{}.down": "bert.encoder.layer.{}.output.dense",
+        "backbone.layers.{}.output_norm": "bert.encoder.layer.{}.output.LayerNorm",
+        "pooler": "bert.pooler.dense",
+        "classifier": "classifier",
+    },
+)

@@ -1,0 +1,141 @@
+"""The files of a pretrained model, in a folder or on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+from tokenizers.implementations import BertWordPieceTokenizer
+
+import wherry as wy
+from wherry.errors import UserError
+from wherry.files import replacing, write_json
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+_OLDER_TOKENIZER_FILES = ("vocab.txt", "special_tokens_map.json", "added_tokens.json")
+
+
+class Pretrained:
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(name)
+        self.folder = Path(name).expanduser().resolve() if Path(name).expanduser().is_dir() else None
+        if not self.folder and (not isinstance(name, str) or name.startswith((".", "/", "~")) or name.count("/") > 1):
+            raise UserError(f"there is no model folder {self.name}")
+        self.config = self.json("config.json")
+        if not self.config:
+            raise UserError(f"{self.name} has no config.json, so it is not a model in the Hugging Face layout")
+
+    @property
+    def identity(self) -> str:
+        return str(self.folder or self.name)
+
+    def file(self, filename: str) -> Path | None:
+        if self.folder:
+            return self.folder / filename if (self.folder / filename).is_file() else None
+        return _from_hub(self.name, filename)
+
+    def json(self, filename: str) -> dict[str, Any]:
+        """Empty if the model has no such file."""
+        path = self.file(filename)
+        try:
+            content = json.loads(path.read_bytes()) if path else {}
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{filename} of {self.name} is not valid JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise UserError(f"{filename} of {self.name} must hold a JSON object")
+        return content
+
+    def weights(self) -> dict[str, wy.Tensor]:
+        if whole := self.file("model.safetensors"):
+            paths: dict[str, Path | None] = {whole.name: whole}
+        else:
+            shards = sorted(set(self.json("model.safetensors.index.json").get("weight_map", {}).values()))
+            paths = {shard: self.file(shard) if Path(shard).name == shard else None for shard in shards}
+        if not paths:
+            raise UserError(f"{self.name} has no model.safetensors; weights in pickle files (.bin) are never loaded")
+        weights = {}
+        for filename, path in paths.items():
+            if path is None:
+                raise UserError(f"{self.name} lacks the file {filename}, which its index of weights names")
+            try:
+                weights |= wy.load(path)
+            except ValueError as error:
+                raise UserError(f"the weights of {self.name} are damaged; {error}") from None
+        return weights
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        os.environ.setdefault("RAYON_NUM_THREADS", str(wy.get_num_threads()))
+        complete = self.file("tokenizer.json")
+        vocabulary = None if complete else self.file("vocab.txt")
+        if not (complete or vocabulary):
+            raise UserError(f"{self.name} has no tokenizer.json or vocab.txt; save its tokenizer into the same folder")
+        try:
+            return Tokenizer.from_file(str(complete)) if complete else self._word_pieces(str(vocabulary))
+        except UserError:
+            raise
+        except Exception as error:  # the library raises nothing narrower
+            raise UserError(f"the tokenizer of {self.name} cannot be read: {error}") from None
+
+    def _word_pieces(self, vocabulary: str) -> Tokenizer:
+        options = self.json("tokenizer_config.json")
+        kind = (options.get("tokenizer_class") or "BertTokenizer").removesuffix("Fast")
+        if kind not in ("BertTokenizer", "DistilBertTokenizer"):
+            raise UserError(f"{self.name} needs a {kind}, and has no tokenizer.json that describes it")
+        tokenizer = BertWordPieceTokenizer(
+            vocabulary,
+            lowercase=options.get("do_lower_case", True),
+            strip_accents=options.get("strip_accents"),
+            handle_chinese_chars=options.get("tokenize_chinese_chars", True),
+        )
+        added = self.json("added_tokens.json")
+        tokenizer.add_tokens(sorted(added, key=added.__getitem__))
+        return Tokenizer.from_str(tokenizer.to_str())
+
+    def tokenizer_files(self) -> dict[str, Path]:
+        """The hub is asked for the older files only if they are needed: to learn that one is absent takes a request."""
+        needs_older = self.folder or not self.file("tokenizer.json")
+        filenames = _TOKENIZER_FILES + _OLDER_TOKENIZER_FILES if needs_older else _TOKENIZER_FILES
+        return {filename: path for filename in filenames if (path := self.file(filename))}
+
+
+def write_model(folder: Path, config: dict[str, Any], weights: dict[str, wy.Tensor], files: dict[str, Path]) -> None:
+    """Writes a Hugging Face model folder. The config goes last, so a folder that has one is whole."""
+    wy.save(weights, folder / "model.safetensors")
+    for filename, source in files.items():
+        with replacing(folder / filename) as temporary:
+            shutil.copyfile(source, temporary)
+    write_json(folder / "config.json", config)
+
+
+def _from_hub(name: str, filename: str) -> Path | None:
+    """A cached file is used without asking the hub, so a job starts at once and also offline."""
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        cached = hub.try_to_load_from_cache(name, filename)
+        if cached is not None:
+            return Path(cached) if isinstance(cached, str) else None
+        return Path(hub.hf_hub_download(name, filename))
+    except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
+        cause = error.__cause__ or error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if filename != "config.json" and (status == 404 or hub.is_offline_mode()):
+            return None
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+            raise UserError(
+                f"{name} is neither a folder nor a model that the hub gives out; check the spelling, "
+                "and for a private or gated model run `hf auth login`"
+            ) from None
+        reason = (
+            "it is switched off by HF_HUB_OFFLINE" if hub.is_offline_mode() else str(cause).strip().partition("\n")[0]
+        )
+        raise UserError(
+            f"{name} is no folder, its {filename} is not cached, and the hub cannot be reached: {reason}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Benchmarks beside the peers. Each checks that the results agree before it times them."""

@@ -1,0 +1,16 @@
+"""python -m tools.bench NAME [options]"""
+
+import argparse
+
+from . import finetune, gemm, small_ops, startup
+
+parser = argparse.ArgumentParser(prog="python -m tools.bench", description="Runs Wherry and its peers side by side.")
+commands = parser.add_subparsers(required=True, metavar="NAME")
+for module in (finetune, gemm, small_ops, startup):
+    command = commands.add_parser(
+        module.__name__.rpartition(".")[2].replace("_", "-"), help=module.__doc__.splitlines()[0]
+    )
+    getattr(module, "add_options", lambda _: None)(command)
+    command.set_defaults(run=module.run)
+options = parser.parse_args()
+options.run(options)

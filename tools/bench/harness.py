@@ -1,0 +1,73 @@
+"""Timing, running each side in a process of its own, and printing."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+# glibc settings that keep freed memory and use huge pages. They are worth up to 45% to PyTorch.
+TUNED_MALLOC = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+
+
+def isolated(function: Callable[..., Any], environment: dict[str, str] | None = None, **arguments: Any) -> Any:
+    """Calls a function of this package in a new process. Arguments and result travel as JSON."""
+    program = (
+        f"import json, sys; from {function.__module__} import {function.__name__} as f;"
+        "print(); print(json.dumps(f(**json.loads(sys.argv[1]))))"
+    )
+    command = [sys.executable, "-c", program, json.dumps(arguments)]
+    finished = subprocess.run(
+        command, env=os.environ | (environment or {}), stdout=subprocess.PIPE, text=True, check=True
+    )
+    return json.loads(finished.stdout.splitlines()[-1])
+
+
+def best_time(function: Callable[[], Any], seconds: float = 0.25, rounds: int = 7) -> float:
+    """Seconds a call, in the fastest of several rounds."""
+
+    def timed(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            function()
+        return (time.perf_counter() - start) / calls
+
+    timed(2)
+    calls = max(1, round(seconds / rounds / timed(3)))
+    return min(timed(calls) for _ in range(rounds))
+
+
+def peak_megabytes() -> float:
+    """Of this process alone: ru_maxrss would include the parent's peak."""
+    with open("/proc/self/status") as status:  # noqa: PTH123
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
+def require_agreement(what: str, ours: Any, theirs: Any, tolerance: float) -> None:
+    import numpy as np
+
+    ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
+    if ours.shape != theirs.shape or not np.allclose(
+        ours, theirs, tolerance, tolerance * np.abs(theirs).max(initial=0)
+    ):
+        raise SystemExit(f"{what}: the results differ, so nothing is timed\nours:   {ours}\ntheirs: {theirs}")
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """As Markdown, ready for the docs."""
+    widths = [max(len(str(row[column])) for row in (header, *rows)) for column in range(len(header))]
+    for row in (header, ["-" * width for width in widths], *rows):
+        print("| " + " | ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
+    print(flush=True)
+
+
+def machine() -> str:
+    import wherry as wy
+
+    return f"{wy.cpu.get_instruction_set()}, {wy.get_num_threads()} threads"

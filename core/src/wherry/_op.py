@@ -90,6 +90,10 @@ class Op(_native.OpBase):
     def __reduce__(self) -> tuple[Any, ...]:
         return _op_named, (self.__name__,)
 
+    def apply(self, arguments: Sequence[Any]) -> Any:
+        """Calls the op with one argument for each parameter, as a tracer is given them."""
+        return self(**{parameter.name: value for parameter, value in zip(self.parameters, arguments, strict=True)})
+
     def derive(self, **derivatives: Callable[..., Any]) -> None:
         """Gives each named parameter a derivative of its own, which runs only if that gradient is wanted."""
         for target, function in derivatives.items():

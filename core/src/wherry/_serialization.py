@@ -19,7 +19,7 @@ from . import _dtypes
 from ._creation import tensor
 from ._dtypes import DeviceLike, dtype_named, require_cpu
 from ._tensor import Tensor, function
-from .files import replacing
+from .files import write_safetensors
 
 FORMAT_VERSION = 1
 
@@ -90,11 +90,7 @@ def save(obj: Any, f: File) -> None:
     if not isinstance(f, str | os.PathLike):
         f.write(safetensors.numpy.save(encoder.arrays, metadata))
         return
-    with replacing(f) as temporary:
-        try:
-            safetensors.numpy.save_file(encoder.arrays, temporary, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(f"could not write {f}: {error}") from None
+    write_safetensors(f, encoder.arrays, metadata)
 
 
 def _read(path: Path) -> Any:

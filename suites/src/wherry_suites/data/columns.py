@@ -17,6 +17,11 @@ class Role(NamedTuple):
     usual_names: frozenset[str]
 
 
+def expected_names(roles: list[Role], *chosen: Mapping[str, str | None] | None) -> set[str]:
+    names = {normal_name(name) for choice in chosen for name in (choice or {}).values() if name}
+    return names.union(*(role.usual_names for role in roles))
+
+
 def find_columns(
     table: Table, roles: list[Role], given: Mapping[str, str | None], before: Mapping[str, str] | None = None
 ) -> dict[str, str]:

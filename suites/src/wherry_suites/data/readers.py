@@ -7,8 +7,8 @@ import io
 import itertools
 import json
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +16,27 @@ import charset_normalizer
 
 from wherry.errors import UserError
 
-from .table import Table
+from .table import Table, normal_name
 
 Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Iterable[str]
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",\t;|"
-_SAMPLE_ROWS = 50
+_TITLE_ROWS = 10
 _LONGEST_FIELD = 2**31 - 1
 
 
-def read_table(source: Source) -> Table:
+def read_table(source: Source, expected: Collection[str] = ()) -> Table:
+    """`expected` are column names, in their normal form, by which a header is known below a title."""
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source))
+        return _read_file(Path(source), expected)
     if isinstance(source, Mapping):
         raise UserError("the data must be a path or a list of rows, not one dict")
     rows = ({"text": row} if isinstance(row, str) else row for row in source)
     return _from_records("the data", enumerate(rows, 1), "row")
 
 
-def _read_file(path: Path) -> Table:
+def _read_file(path: Path, expected: Collection[str]) -> Table:
     if path.is_dir() or not path.exists():
         raise UserError(
             f"{path} is a folder; give a CSV or JSON Lines file" if path.is_dir() else f"there is no file {path}"
@@ -46,7 +47,7 @@ def _read_file(path: Path) -> Table:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV or JSON Lines in UTF-8")
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{"):
         return _read_json(str(path), text)
-    return _read_delimited(str(path), text)
+    return _read_delimited(str(path), text, expected)
 
 
 def _from_records(source: str, records: Iterable[tuple[int, Any]], unit: str) -> Table:
@@ -98,34 +99,31 @@ def _records(source: str, text: str, delimiter: str, *, strict: bool = True) -> 
         ) from None
 
 
-def _usual_width(text: str, delimiter: str) -> tuple[int, int]:
-    """How many of the first rows have the most usual number of fields, if that is over 1, and that number."""
-    sample = itertools.islice(_records("", text[: 1 << 20], delimiter, strict=False), _SAMPLE_ROWS)
-    widths = Counter(len(fields) for _, fields in sample)
-    width, count = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-    return (count if width > 1 else 0), width
+def _find_header(text: str, delimiters: str, expected: Collection[str]) -> tuple[str, int]:
+    """The delimiter, and how many rows stand above the header. Without an expected name, it is the first row."""
+    candidates = []
+    for delimiter in delimiters:
+        only_titles_above = True
+        sample = itertools.islice(_records("", text[: 1 << 20], delimiter, strict=False), _TITLE_ROWS)
+        for above, (_, fields) in enumerate(sample):
+            known = len({normal_name(field) for field in fields}.intersection(expected))
+            # One name alone could be a label in a row of data.
+            if above == 0 or known > 1 or (known and only_titles_above and len(fields) > 1):
+                candidates.append(((known, -above, len(fields)), delimiter))
+            only_titles_above &= len(fields) == 1
+    (_, above, _), delimiter = max(candidates, key=lambda candidate: candidate[0], default=((0, 0, 0), ","))
+    return delimiter, -above
 
 
-def _read_delimited(source: str, text: str) -> Table:
-    if text[:4].lower() == "sep=" and text[5:6] in "\r\n" and text[4:5] in _DELIMITERS:  # Excel's hint
-        delimiters, text = text[4], text[5:]
-    else:
-        delimiters = _DELIMITERS
-    header = text.lstrip().partition("\n")[0]
-    delimiter = max(delimiters, key=lambda mark: (_usual_width(text, mark)[0], mark in header))
-    width = _usual_width(text, delimiter)[1]
-
-    records = list(_records(source, text, delimiter))
-    # A title above the header has a single field where the table has several.
-    start = (
-        next((index for index, (_, fields) in enumerate(records[:_SAMPLE_ROWS]) if len(fields) > 1), 0)
-        if width > 1
-        else 0
-    )
-    if not records:
-        return Table(source, [], [], [])
-    names = [name.strip() for name in records[start][1]]
-    body = [(line, fields) for line, fields in records[start + 1 :] if fields != records[start][1]]
+def _read_delimited(source: str, text: str, expected: Collection[str]) -> Table:
+    delimiters = "\t" * source.lower().endswith(".tsv") + _DELIMITERS  # the first wins a tie
+    if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's
+        delimiters, text = hint[1], text[hint.end() :]
+    delimiter, above = _find_header(text, delimiters, expected)
+    records = itertools.islice(_records(source, text, delimiter), above, None)
+    _, header = next(records, (0, []))
+    names = [name.strip() for name in header]
+    body = [record for record in records if record[1] != header or len(header) == 1]  # joined files repeat the header
     for line, fields in body:
         if len(fields) > len(names):
             raise UserError(

@@ -15,7 +15,7 @@ from wherry import nn
 from wherry.errors import UserError
 from wherry.nn import functional as F
 
-from ..data.columns import Role, find_columns
+from ..data.columns import Role, expected_names, find_columns
 from ..data.readers import Source, read_table
 from ..data.table import Table, listing
 from ..data.tokens import Indices, TokenRows
@@ -46,7 +46,7 @@ class _Fields:
     def read(
         cls, source: Source, given: Columns, before: dict[str, str] | None = None, *, labelled: bool = True
     ) -> Self:
-        table = read_table(source)
+        table = read_table(source, expected_names([TEXT, LABEL], given, before))
         if not len(table):
             if labelled:
                 raise UserError(f"{table.source} has no rows of data")
@@ -150,6 +150,15 @@ class TextClassification(Task):
         if len(labels) < 2:
             raise UserError(
                 f"every row of {train.table.source} has the label {listing(labels)}; a classifier needs at least two"
+            )
+        column = train.columns["label"]
+        if len(labels) > max(10, len(train.labels) // 2) and not (
+            job.label_column or train.table.matching(LABEL.usual_names)
+        ):
+            raise UserError(
+                f"the column {listing([column])} of {train.table.source} has {len(labels):,} different values in "
+                f"{len(train.labels):,} rows, so it may not hold labels. Check that the file starts with a header, "
+                "or name the column with --label-column"
             )
         held_out = None if job.eval is None else _Fields.read(job.eval, job.columns, train.columns)
         if held_out:

@@ -14,7 +14,7 @@ from tokenizers.implementations import BertWordPieceTokenizer
 
 import wherry as wy
 from wherry.errors import UserError
-from wherry.files import replacing, write_json
+from wherry.files import replacing, write_json, write_safetensors
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _OLDER_TOKENIZER_FILES = ("vocab.txt", "special_tokens_map.json", "added_tokens.json")
@@ -106,7 +106,8 @@ class Pretrained:
 
 def write_model(folder: Path, config: dict[str, Any], weights: dict[str, wy.Tensor], files: dict[str, Path]) -> None:
     """Writes a Hugging Face model folder. The config goes last, so a folder that has one is whole."""
-    wy.save(weights, folder / "model.safetensors")
+    arrays = {name: tensor.contiguous().numpy() for name, tensor in weights.items()}
+    write_safetensors(folder / "model.safetensors", arrays, {"format": "pt"})
     for filename, source in files.items():
         with replacing(folder / filename) as temporary:
             shutil.copyfile(source, temporary)

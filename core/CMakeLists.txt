@@ -39,7 +39,7 @@ function(add_kernels name lanes)
   add_dependencies(${target} formulas)
   set_target_properties(${target} PROPERTIES PREFIX "_" SUFFIX ".so")
   target_include_directories(${target} PRIVATE ${generated})
-  target_compile_options(${target} PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi
+  target_compile_options(${target} PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi -Wno-tautological-compare
                                            -DWHERRY_LANES=${lanes} ${ARGN})
   if(NOT APPLE)
     target_link_options(${target} PRIVATE -Wl,-Bsymbolic)

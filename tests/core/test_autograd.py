@@ -198,7 +198,8 @@ def random_program(library, seed):
         lambda x: x,
     ]
     rows = [pool[2][0], pool[0][:, 1]]  # views that later writes make stale
-    for _ in range(choose.randint(1, 7)):
+
+    def act():
         a, b, window = choose.choice(pool), choose.choice(pool + leaves), choose.choice(windows)
         source = window(b) * 0.5
         [
@@ -215,18 +216,20 @@ def random_program(library, seed):
             lambda: choose.choice(rows).sub_(b[0] * 1),
             lambda: a.__setitem__([3, 0], b[:2] * 1),
         ][choose.randrange(12)]()
+
+    for _ in range(choose.randint(1, 7)):
+        act()
     total = sum((x * library.arange(1, 5)).sum() * weight for weight, x in enumerate(pool + rows, 1))
     return total, *library.autograd.grad(total, leaves, materialize_grads=True)
 
 
-def test_programs_with_views_and_writes_give_the_same_gradient_or_an_error():
-    agreed = possible = 0
+def test_programs_with_views_and_writes_give_pytorchs_gradients():
+    agreed = 0
     for seed in range(1500):
         try:
             expected = random_program(torch, seed)
         except RuntimeError:
             continue
-        possible += 1
         assert_close(random_program(wy, seed), expected)
         agreed += 1
-    assert agreed == possible > 1000
+    assert agreed > 1000

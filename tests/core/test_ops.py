@@ -134,7 +134,7 @@ def test_second_derivatives(record):
 
 @records_where(lambda record: record.differentiable)
 def test_finite_differences(record):
-    """The slope in float64, which runs a fused op's decomposition, against the gradients of float64 and of the kernels."""
+    """The slope is taken in float64, which runs a fused op's decomposition; float32 runs its kernels."""
     step = record.step
     for call in record.calls:
         ends = [Run(wy, record, call, "float64", shift=lambda *key, h=h: h * direction(*key)) for h in (step, -step)]

@@ -54,7 +54,8 @@ def test_evaluating_ten_thousand_rows_takes_the_memory_of_a_hundred(finished, tm
     (tmp_path / "large.csv").write_text(f"{header}\n{body * 100}")
     program = (
         "import atexit, sys, wherry._cli;"
-        "atexit.register(lambda: print(*(x.split()[1] for x in open('/proc/self/status') if 'VmHWM' in x), file=sys.stderr));"
+        "peak = lambda: next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line);"
+        "atexit.register(lambda: print(peak(), file=sys.stderr));"
         "wherry._cli.main()"
     )
     small, large = (

@@ -9,7 +9,7 @@ from wherry_suites.data.columns import expected_names, find_columns
 from wherry_suites.data.readers import read_table
 from wherry_suites.tasks.text_classification import LABEL, TEXT
 
-TEXTS = ["Café, s'il vous plaît", 'He said "no"; twice', "two\nlines", "It costs £5 – really", "NA", "null", "007"]
+TEXTS = ["Café, s'il vous plaît", 'He said "no"; twice', "two\nlines", "It costs £5 — really", "NA", "null", "007"]
 LABELS = ["NA", "None", "007", "null", "NA", "7", "nan"]
 
 
@@ -53,6 +53,20 @@ SAVED_AS = {
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_files_as_people_save_them_give_the_same_rows(tmp_path, name):
     assert read(tmp_path, SAVED_AS[name], name) == (TEXTS, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("a\u200bb", "utf-8"),
+        ("Où est ma carte", "cp1252"),
+        ("Gdzie jest moja karta płatnicza? Proszę", "cp1250"),
+        ("Привет, как дела сегодня", "cp1251"),
+        ("こんにちは、元気ですか", "cp932"),
+    ],
+)
+def test_other_scripts_are_not_garbled(tmp_path, text, encoding):
+    assert read(tmp_path, ("text;label\n" + f"{text};a\n" * 5).encode(encoding))[0] == [text] * 5
 
 
 def test_line_separators_inside_json_strings_stay_text(tmp_path):

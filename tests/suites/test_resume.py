@@ -12,6 +12,7 @@ import pytest
 import wherry_suites
 from tests.suites.models import TASK, TRAIN, finetune_command, read_rows, run
 from wherry_suites import UserError
+from wherry_suites.hardware import Hardware
 
 OPTIONS = ["--epochs", 40, "--batch-size", 8, "--lr", 1e-3, "--dropout", 0.1]
 STEPS_PER_EPOCH = 13
@@ -100,9 +101,7 @@ def test_a_job_resumes_with_other_micro_batches(tiny, tmp_path, unbroken):
     curves = [
         json.loads((folder / "metrics.json").read_text())["train"]["losses"][:60] for folder in (tmp_path, unbroken)
     ]
-    assert curves[0] == pytest.approx(
-        curves[1], abs=1e-4 if not wherry_suites.load(tmp_path).hardware.precision == "bf16" else 2e-2
-    )
+    assert curves[0] == pytest.approx(curves[1], abs=1e-4 if Hardware.choose().precision == "fp32" else 2e-2)
 
 
 def test_a_finished_job_exits_at_once_and_an_unfinished_export_is_done_again(tiny, tmp_path, unbroken):

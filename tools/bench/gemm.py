@@ -62,7 +62,8 @@ def run(options: argparse.Namespace) -> None:
             for own, other in zip(ours, theirs, strict=True)
         ]
         print(
-            f"{dtype}, {options.tokens} tokens, {machine()}: GFLOP/s (share of the peak of {peak:.0f}; PyTorch's GFLOP/s)\n"
+            f"{dtype}, {options.tokens} tokens, {machine()}: "
+            f"GFLOP/s (share of the peak of {peak:.0f}; PyTorch's GFLOP/s)\n"
         )
         print_table(
             ["weight", *ORIENTATIONS],

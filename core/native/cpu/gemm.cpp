@@ -8,6 +8,7 @@ namespace {
 constexpr int64_t kMaxStretch = 640;                               // words; a sliver takes half of a 32 KB cache
 constexpr int64_t kBlockBytes = (kLanes == 16 ? 512 : 256) << 10;  // half of the second-level cache
 constexpr int64_t kMaxBandRows = 256 * kTileRows;
+constexpr int64_t kTallBand = 32 * kTileRows;  // rows that repay packing the right factor once more
 constexpr int64_t kBandBytes = 16 << 20;
 constexpr int64_t kWorkPerTask = 1 << 17;  // multiplications
 
@@ -149,6 +150,12 @@ void run_product(const Product& product, int threads) {
   if (product.rows == 1 && product.right.depth_stride == 1 && !product.panels) return run_single_row(product, threads);
   const int64_t row_bytes = 4 * std::max<int64_t>(product.format.words(product.depth), 1);
   const int64_t bands = divide_up(product.rows, std::clamp(kBandBytes / row_bytes, kMaxBandRows / 16, kMaxBandRows));
+  if (product.rows >= std::max(product.columns, kTallBand * threads) &&
+      !is_packed(product.left, product.format, product.depth)) {
+    // Each thread packs the rows that it multiplies, so the larger factor never moves between cores.
+    const int64_t own = round_up(bands, threads);
+    return parallel(own, [&](int64_t band) { run_band(product, share(product.rows, kTileRows, own, band), 1); });
+  }
   for (int64_t band = 0; band < bands; ++band) run_band(product, share(product.rows, kTileRows, bands, band), threads);
 }
 

@@ -54,22 +54,31 @@ const float* first_words(const Factor& factor, Format format, int64_t lines, int
 // For a factor whose lines lie side by side: groups of `width` lines, each as [word][width].
 template <int width>
 void pack_across(const Factor& factor, Format format, int64_t lines, int64_t depth, float* groups) {
-  constexpr int64_t kAhead = 8;  // each step reads from another page, which no hardware prefetcher follows
+  constexpr int kWords = 8;  // at a time, so that whole cache lines are written
   const int64_t words = format.words(depth), step = format.pairs ? 2 : 1;
-  alignas(64) float buffer[kChunk];
+  alignas(64) float buffers[kWords][kChunk];
   for (int64_t first = 0; first < lines; first += kChunk) {
     const int64_t count = std::min(kChunk, lines - first), whole = count / width * width;
     const int64_t span = factor.line_stride == 1 ? count * item_size(factor.dtype) : 0;
-    for (int64_t word = 0; word < words; ++word) {
-      for (int64_t k = word * step + kAhead; k < std::min(depth, (word + 1) * step + kAhead); ++k) {
-        for (int64_t at = 0; at < span; at += 64) __builtin_prefetch(factor.from(first, k).data + at);
+    for (int64_t word = 0; word < words; word += kWords) {
+      const int height = std::min<int64_t>(kWords, words - word);
+      const float* sources[kWords];
+      for (int i = 0; i < height; ++i) {
+        const int64_t k = (word + i) * step;
+        sources[i] = first_words(factor.from(first, k), format, count, depth - k, buffers[i]);
+        // Each step in depth is on another page, where no hardware prefetcher follows.
+        for (int64_t ahead = k + kWords * step; ahead < std::min(depth, k + (kWords + 1) * step); ++ahead) {
+          for (int64_t at = 0; at < span; at += 64) __builtin_prefetch(factor.from(first, ahead).data + at, 0, 2);
+        }
       }
-      const float* source = first_words(factor.from(first, word * step), format, count, depth - word * step, buffer);
       float* target = groups + first * words + word * width;
-      for (int64_t i = 0; i < whole; i += width) std::memcpy(target + i * words, source + i, width * sizeof(float));
-      if (whole == count) continue;
-      std::memset(target + whole * words, 0, width * sizeof(float));
-      std::memcpy(target + whole * words, source + whole, (count - whole) * sizeof(float));
+      for (int64_t line = 0; line < whole; line += width, target += width * words) {
+        for (int i = 0; i < height; ++i) std::memcpy(target + i * width, sources[i] + line, width * sizeof(float));
+      }
+      for (int i = 0; i < height && whole < count; ++i) {
+        std::memset(target + i * width, 0, width * sizeof(float));
+        std::memcpy(target + i * width, sources[i] + whole, (count - whole) * sizeof(float));
+      }
     }
   }
 }

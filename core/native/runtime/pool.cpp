@@ -38,16 +38,25 @@ bool spin_until(Condition&& holds) {
   return false;
 }
 
+struct alignas(64) Share {
+  std::atomic<int64_t> next{0};
+  int64_t end = 0;
+};
+
 class Pool {
  public:
   std::atomic<bool> busy{false};  // whoever sets it owns everything below
 
   void run(int64_t tasks, void (*run)(void*, int64_t), void* context) {
-    tasks_ = tasks, run_ = run, context_ = context, error_ = nullptr;
-    next_ = 0;
+    run_ = run, context_ = context, error_ = nullptr;
+    const int64_t threads = shares_.size();
+    for (int64_t i = 0; i < threads; ++i) {
+      shares_[i].next.store((tasks * i + threads - 1) / threads, std::memory_order_relaxed);
+      shares_[i].end = (tasks * (i + 1) + threads - 1) / threads;
+    }
     ++job_;
     wake();
-    work();
+    work(0);
     ++job_;  // closes the job, so a worker that was asleep is not waited for
     while (!spin_until([&] { return inside_ == 0; })) std::this_thread::yield();
   }
@@ -55,18 +64,19 @@ class Pool {
   std::exception_ptr error() const { return error_; }
 
   void resize(size_t workers) {
-    if (workers == workers_.size()) return;
+    if (workers + 1 == shares_.size()) return;
     stopping_ = true;
     wake();
     for (std::thread& worker : workers_) worker.join();
     workers_.clear();
     stopping_ = false;
     try {
-      while (workers_.size() < workers) workers_.emplace_back([this] { serve(); });
+      while (workers_.size() < workers) workers_.emplace_back(&Pool::serve, this, workers_.size() + 1);
     } catch (const std::system_error&) {
       // The system allows no more threads: those that started do the work.
       wanted_threads = workers_.size() + 1;
     }
+    shares_ = std::vector<Share>(workers_.size() + 1);
   }
 
   static inline std::atomic<int> wanted_threads{1};
@@ -78,16 +88,24 @@ class Pool {
     alarm_.notify_all();
   }
 
-  void work() {
+  // A thread starts on its own share, so it meets the same part of a tensor from op to op and finds it in its own
+  // cache. Then it helps with the others.
+  void work(size_t self) {
     try {
-      for (int64_t task; (task = next_.fetch_add(1, std::memory_order_relaxed)) < tasks_;) run_(context_, task);
+      for (size_t i = 0; i < shares_.size(); ++i) {
+        Share& share = shares_[(self + i) % shares_.size()];
+        while (share.next.load(std::memory_order_relaxed) < share.end) {
+          const int64_t task = share.next.fetch_add(1, std::memory_order_relaxed);
+          if (task < share.end) run_(context_, task);
+        }
+      }
     } catch (...) {
       std::lock_guard lock(mutex_);
       error_ = std::current_exception();
     }
   }
 
-  void serve() {
+  void serve(size_t self) {
     sigset_t signals;  // Ctrl-C belongs to the interpreter's thread
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
@@ -104,7 +122,7 @@ class Pool {
       seen = job_;
       if (seen % 2 == 0) continue;
       ++inside_;
-      if (job_ == seen) work();
+      if (job_ == seen) work(self);
       --inside_;
     }
   }
@@ -112,11 +130,10 @@ class Pool {
   alignas(64) std::atomic<uint64_t> job_{0};  // odd while a job is open
   std::atomic<bool> stopping_{false};
   std::atomic<int> sleeping_{0};
-  int64_t tasks_ = 0;
+  std::vector<Share> shares_;
   void (*run_)(void*, int64_t) = nullptr;
   void* context_ = nullptr;
-  alignas(64) std::atomic<int64_t> next_{0};
-  std::atomic<int> inside_{0};
+  alignas(64) std::atomic<int> inside_{0};
   std::exception_ptr error_;
   std::mutex mutex_;
   std::condition_variable alarm_;

@@ -29,6 +29,7 @@ def main() -> None:
     chosen = [command for command in commands if command.name in sys.argv[1:2]]
     for command in chosen or commands:  # only the one that will run is imported
         app.command(command.name)(command.load())
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # results are JSON, whatever the locale
     try:
         app(prog_name="wherry")
     except BrokenPipeError:

@@ -181,7 +181,7 @@ def arange(
     if step == 0 or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"arange: the step must lead from start to end, got {start}, {end} and {step}")
     if isinstance(start + end + step, int):
-        result = from_numpy(np.arange(start, end, step, np.int64)).to(dtype or int64)
+        result = from_numpy(np.arange(start, end, step, dtype=np.int64)).to(dtype or int64)
     else:
         result = convert(
             from_numpy(start + step * np.arange(math.ceil((end - start) / step), dtype=np.float64)), dtype or float32

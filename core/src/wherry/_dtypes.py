@@ -99,7 +99,7 @@ class finfo:
 
         if not type.is_floating_point:
             raise TypeError(f"finfo: needs a floating dtype, got {type}; use iinfo")
-        limits = ml_dtypes.finfo(type.numpy)
+        limits = ml_dtypes.finfo(type.numpy)  # type: ignore[no-untyped-call]
         self.bits = 8 * type.itemsize
         self.eps, self.min, self.max = float(limits.eps), float(limits.min), float(limits.max)
         self.tiny = self.smallest_normal = float(limits.tiny)
@@ -138,7 +138,7 @@ class device:
         return hash(str(self))
 
 
-CPU = device("cpu")
+CPU: device = device("cpu")
 DeviceLike = str | device | None
 
 

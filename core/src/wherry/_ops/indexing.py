@@ -123,7 +123,7 @@ def put(input: Layout, indices: Layouts, values: Layout, accumulate: bool) -> Pl
 
     def run(array: Any, indices: Any, values: Any, accumulate: bool) -> Any:
         result = array.copy()
-        (np.add.at if accumulate else operator.setitem)(result, indices, values)  # type: ignore[operator]
+        (np.add.at if accumulate else operator.setitem)(result, indices, values)
         return result
 
     return library(run, Layout(input.shape, input.dtype))
@@ -158,7 +158,7 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tens
     )
     if index.ndim != input.ndim or too_large:
         raise RuntimeError(
-            f"{name}: the index must fit the input except in dimension {dim}, got {describe(index._layout, input._layout)}"
+            f"{name}: the index must fit the input except along {dim}, got {describe(index._layout, input._layout)}"
         )
     if index.numel() and int(index.amin()) < 0:
         raise IndexError(f"{name}: indices cannot be negative, got {int(index.amin())}")

@@ -96,7 +96,12 @@ def norm_backward(
     partial = Layout((-(-rows // slab), width), float32)
     return kernel(
         "norm_backward",
-        [Layout(total.shape, input_dtype), residual_dtype and Layout(total.shape, residual_dtype), partial, partial],
+        [
+            Layout(total.shape, input_dtype),
+            Layout(total.shape, residual_dtype) if residual_dtype else None,
+            partial,
+            partial,
+        ],
         [rows, width, real(p), centred, slab],
         inputs=[staged(operand) for operand in (grad, grad_total, total, weight, statistics, seed, streams)],
     )

@@ -21,7 +21,7 @@ def _run(
     outputs: Tensors, given: Gradients, inputs: list[Tensor], retain_graph: bool | None, create_graph: bool
 ) -> list[Tensor | None]:
     roots = _listed(outputs)
-    gradients = [None] * len(roots) if given is None else _listed(given)
+    gradients: list[Any] = [None] * len(roots) if given is None else _listed(given)
     if len(gradients) != len(roots):
         raise RuntimeError(f"backward: got {len(roots)} outputs and {len(gradients)} gradients")
     for index, (root, gradient) in enumerate(zip(roots, gradients, strict=True)):
@@ -33,11 +33,11 @@ def _run(
             gradients[index] = root.new_ones(root.shape)
         elif gradient.shape != root.shape:
             raise RuntimeError(
-                f"backward: a gradient must have its output's shape, got {tuple(gradient.shape)} and {tuple(root.shape)}"
+                f"backward: a gradient needs its output's shape, got {tuple(gradient.shape)} and {tuple(root.shape)}"
             )
     return _native.backward(
         roots, gradients, inputs, create_graph if retain_graph is None else retain_graph, create_graph
-    )  # type: ignore[arg-type]
+    )
 
 
 def backward(
@@ -97,7 +97,7 @@ method(_backward, "backward")
 
 
 def pull_back(function: Callable[..., Tensor], inputs: Sequence[Tensor | None], gradient: Tensor) -> tuple[Any, ...]:
-    """The gradients of `function` at `inputs`, themselves differentiable: how a fused op gets its higher derivatives."""
+    """The gradients of `function` at `inputs`, themselves differentiable. It gives a fused op higher derivatives."""
     with enable_grad():
         # Fresh nodes, so that one input's gradient does not take in another's that was computed from it.
         fresh = [x if x is None else x[...] if x.requires_grad else x.detach().requires_grad_() for x in inputs]

@@ -40,7 +40,7 @@ class Optimizer:
             if id(parameter) in known:
                 raise ValueError("a parameter was given to the optimizer twice")
             known.add(id(parameter))
-        group = self.defaults | param_group | {"params": parameters}
+        group: Group = self.defaults | param_group | {"params": parameters}
         for name in ("lr", "eps", "weight_decay", "momentum"):
             if not group.get(name, 0) >= 0:
                 raise ValueError(f"{name} cannot be negative, got {group[name]}")

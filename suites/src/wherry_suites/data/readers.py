@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 
 from wherry.errors import UserError
 
@@ -20,7 +20,7 @@ from .table import Table, normal_name
 
 Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Iterable[str]
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp932 cp949 gb18030".split()  # Unicode, and Windows' own
 _DELIMITERS = ",\t;|"
 _TITLE_ROWS = 10
 _LONGEST_FIELD = 2**31 - 1
@@ -41,10 +41,14 @@ def _read_file(path: Path, expected: Collection[str]) -> Table:
         raise UserError(
             f"{path} is a folder; give a CSV or JSON Lines file" if path.is_dir() else f"there is no file {path}"
         )
-    decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS).best()
-    text = str(decoded).removeprefix("\ufeff")
-    if decoded is None or "\0" in text:
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV or JSON Lines in UTF-8")
+    content = path.read_bytes()
+    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        raise UserError(
+            f"{path} is not text, or is damaged at byte {error.start:,}; save it as CSV or JSON Lines in UTF-8"
+        ) from None
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{"):
         return _read_json(str(path), text)
     return _read_delimited(str(path), text, expected)

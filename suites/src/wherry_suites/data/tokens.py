@@ -44,7 +44,7 @@ class TokenRows:
     def __init__(self, tokenizer: Tokenizer, texts: Sequence[str], max_length: int) -> None:
         tokenizer.no_padding()
         tokenizer.enable_truncation(max_length)
-        pieces, lengths = [np.empty(0, np.int32)], []
+        pieces, lengths = [np.empty(0, np.int32)], list[int]()
         self.truncated = 0
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             encodings = tokenizer.encode_batch_fast(texts[start : start + _TEXTS_AT_ONCE])

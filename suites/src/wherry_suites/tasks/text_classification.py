@@ -187,13 +187,12 @@ class TextClassification(Task):
     def _encode(self, fields: _Fields) -> TextExamples:
         tokens = TokenRows(self.pretrained.tokenizer, fields.texts, self.max_length)
         if tokens.ids.max(initial=0) >= self.config.vocabulary:
-            raise UserError(
-                f"the tokenizer of {self.pretrained.name} gives ids beyond the model's vocabulary of {self.config.vocabulary}"
-            )
+            raise UserError(f"the tokenizer of {self.pretrained.name} gives ids beyond the model's vocabulary")
         summary = f"{len(tokens):,} rows"
         if fields.labels:
             summary += (
-                f", text in {fields.columns['text']!r}, {len(set(fields.labels)):,} labels in {fields.columns['label']!r}, "
+                f", text in {fields.columns['text']!r}, "
+                f"{len(set(fields.labels)):,} labels in {fields.columns['label']!r}, "
                 f"{tokens.lengths.mean():.0f} tokens a row (at most {tokens.lengths.max()})"
             )
         if tokens.truncated:

@@ -78,7 +78,8 @@ class OutputFolder:
         ]
         if changes:
             raise UserError(
-                f"{self.path} holds another job, with {'; '.join(changes)}. Repeat that job to resume it, or choose another --output"
+                f"{self.path} holds another job, with {'; '.join(changes)}. "
+                "Repeat that job to resume it, or choose another --output"
             )
 
     def _read_json(self, path: Path) -> dict[str, Any]:

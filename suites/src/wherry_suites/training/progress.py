@@ -58,7 +58,8 @@ class Reporter:
         recent_rows, recent_seconds = map(sum, zip(*self._recent, strict=True))
         left = (total - step) * recent_seconds / len(self._recent)
         place = f"{step}/{total}  epoch {step / trainer.steps_per_epoch:.1f}"
-        status = f"loss {mean_of_finite(trainer.losses[-_WINDOW:]):.4f}  {recent_rows / recent_seconds:.0f} rows/s  {duration(left)} left"
+        loss = mean_of_finite(trainer.losses[-_WINDOW:])
+        status = f"loss {loss:.4f}  {recent_rows / recent_seconds:.0f} rows/s  {duration(left)} left"
         if not self._bar.disable:
             self._bar.update(self._task, completed=step, description=f"{'step':<8} {place}", status=status)
         elif step == total or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:

@@ -136,7 +136,8 @@ class Trainer:
 
     def _diverged(self, symptom: str) -> UserError:
         return UserError(
-            f"training failed at step {self.step}: {symptom}, so no model is written. Try a lower --lr than {self.recipe.lr:g}"
+            f"training failed at step {self.step}: {symptom}, so no model is written. "
+            f"Try a lower --lr than {self.recipe.lr:g}"
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class Layer(nn.Module):
         self.output_norm = nn.LayerNorm(config.width, config.norm_eps)
 
     def forward(self, states: wy.Tensor, tokens: PackedTokens, first_only: bool = False) -> wy.Tensor:
-        """[tokens, width] to the same, or with `first_only` to [rows, width], computed for each row's first token alone."""
+        """[tokens, width] to the same, or with `first_only` to [rows, width] for each row's first token."""
         config, offsets, streams = self.config, tokens.offsets, tokens.streams
         by_head = (-1, config.heads, config.width // config.heads)
         keys, values = self.key(states).view(by_head), self.value(states).view(by_head)

@@ -73,7 +73,7 @@ class Family:
         return {self.stored_name(name): tensor for name, tensor in model.state_dict().items()}
 
     def load(self, model: nn.Module, weights: Mapping[str, wy.Tensor], source: str) -> list[str]:
-        """Gives the model the weights that it has a place for, as float32. Returns the names of those it still lacks."""
+        """Gives the model its weights, as float32. Returns the names of those that the checkpoint lacks."""
 
         def bare(name: str) -> str:
             stem, dot, leaf = name.removeprefix(f"{self.prefix}.").rpartition(".")

@@ -58,7 +58,7 @@ class Pretrained:
             paths = {shard: self.file(shard) if Path(shard).name == shard else None for shard in shards}
         if not paths:
             raise UserError(f"{self.name} has no model.safetensors; weights in pickle files (.bin) are never loaded")
-        weights = {}
+        weights: dict[str, wy.Tensor] = {}
         for filename, path in paths.items():
             if path is None:
                 raise UserError(f"{self.name} lacks the file {filename}, which its index of weights names")
@@ -94,7 +94,7 @@ class Pretrained:
             handle_chinese_chars=options.get("tokenize_chinese_chars", True),
         )
         added = self.json("added_tokens.json")
-        tokenizer.add_tokens(sorted(added, key=added.__getitem__))
+        tokenizer.add_tokens([token for token, _ in sorted(added.items(), key=lambda item: item[1])])
         return Tokenizer.from_str(tokenizer.to_str())
 
     def tokenizer_files(self) -> dict[str, Path]:

@@ -59,7 +59,7 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path, name):
     ("text", "encoding"),
     [
         ("a\u200bb", "utf-8"),
-        ("Où est ma carte", "cp1252"),
+        ("Où est ma carte, je suis très déçu", "cp1252"),
         ("Gdzie jest moja karta płatnicza? Proszę", "cp1250"),
         ("Привет, как дела сегодня", "cp1251"),
         ("こんにちは、元気ですか", "cp932"),
@@ -121,6 +121,7 @@ def test_columns_are_found(tmp_path, header, given, expected):
         ('{"text": "\\ud83d", "label": "b"}', "half of a surrogate pair"),
         ('{"text": "a", "label": "b"}\n{"text": ', "line 2, column 9: not valid JSON"),
         ('{"text": "a", "label": "b"}\n3', "line 2: expected an object"),
+        (("text;label\n" + "Où est ma carte;a\n" * 5).encode("cp1252"), "could be in Windows-125. or in Windows-125."),
         (b"PK\x03\x04\x14\x00\x06\x00" + bytes(range(256)), "is not text"),
     ],
 )

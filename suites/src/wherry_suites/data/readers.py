@@ -41,17 +41,26 @@ def _read_file(path: Path, expected: Collection[str]) -> Table:
         raise UserError(
             f"{path} is a folder; give a CSV or JSON Lines file" if path.is_dir() else f"there is no file {path}"
         )
-    content = path.read_bytes()
-    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        raise UserError(
-            f"{path} is not text, or is damaged at byte {error.start:,}; save it as CSV or JSON Lines in UTF-8"
-        ) from None
+    text = _decode(path)
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{"):
         return _read_json(str(path), text)
     return _read_delimited(str(path), text, expected)
+
+
+def _decode(path: Path) -> str:
+    content, cure = path.read_bytes(), "save it as CSV or JSON Lines in UTF-8"
+    best, *others = chardet.detect_all(
+        content, ignore_threshold=True, max_bytes=len(content) + 1, include_encodings=_ENCODINGS
+    )
+    likely = [
+        guess["encoding"] or "utf-8" for guess in (best, *others) if guess["confidence"] >= 0.97 * best["confidence"]
+    ]
+    if len({content.decode(encoding, "replace") for encoding in likely}) > 1:
+        raise UserError(f"{path} could be in {' or in '.join(likely)}, which read differently; {cure}")
+    try:
+        return content.decode(likely[0])
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not text, or is damaged at byte {error.start:,}; {cure}") from None
 
 
 def _from_records(source: str, records: Iterable[tuple[int, Any]], unit: str) -> Table:

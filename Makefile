@@ -10,6 +10,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: install demo test lint format clean
 
 install: .venv/.core .venv/.suites
+	@$(BIN)/python -m compileall -q core/src suites/src
 
 demo: install
 	$(BIN)/wherry finetune text-classification --model sentence-transformers/all-MiniLM-L6-v2 \

@@ -141,6 +141,33 @@ def test_storage_can_be_released_and_refilled_under_a_saved_tensor():
     assert_close(x.grad, values.sum(0).expand(2, 3))
 
 
+def test_a_grad_that_the_pass_still_reads_is_not_added_to_early():
+    x, identity = wy.ones(1, 2, requires_grad=True), wy.eye(2)
+    x.grad = wy.ones(1, 2)
+    (x @ identity + x @ identity).backward(x.grad)
+    assert x.grad.tolist() == [[3, 3]]
+
+
+def test_a_hook_that_refers_to_its_tensor_is_collected():
+    def run(x):
+        y = x.exp()
+        y.register_hook(lambda grad: grad * y.detach())
+        return weakref.ref(y)
+
+    watcher = run(leaf(2))
+    gc.collect()
+    assert watcher() is None
+
+
+def test_a_view_follows_its_base_even_if_that_was_once_a_view():
+    first, weight = wy.zeros(2, 2), leaf(2)
+    row = first[0]
+    first.data = wy.zeros(2, 2)
+    view = row[:]
+    row += weight
+    assert wy.autograd.grad(view.sum(), weight)[0].tolist() == [1, 1]
+
+
 def test_grad_modes():
     x = leaf(2)
 
@@ -161,6 +188,13 @@ def test_grad_modes():
     assert wy.is_grad_enabled()
 
 
+def stale_use(x, take_view):
+    base = wy.zeros(3)
+    view = take_view(base)
+    base += x
+    return view.sum()
+
+
 @pytest.mark.parametrize(
     ("program", "message"),
     [
@@ -171,6 +205,9 @@ def test_grad_modes():
         (lambda x: ((x * x).sum(), x.detach().zero_())[0].backward(), "mul needs .* in-place"),
         (lambda x: wy.no_grad(lambda y: y[0])(x * 1).zero_(), "made under no_grad"),
         (lambda x: (x * 1).expand(2, 3).add_(1), "share one address"),
+        (lambda x: stale_use(x, wy.no_grad(lambda a: a[:])), "take the view again"),
+        (lambda x: stale_use(x, lambda a: a[:2].requires_grad_()), "take the view again"),
+        (lambda x: (x.register_hook(lambda grad: grad.expand(2, 3)), x.sum().backward()), "keep the gradient's shape"),
         (lambda x: x.backward(), "needs a gradient"),
         (lambda x: x.detach().sum().backward(), "does not require grad"),
         (lambda x: x.long().requires_grad_(), "floating point"),

@@ -65,6 +65,19 @@ def test_the_pool_works_after_fork():
     assert printed == "7"
 
 
+def test_the_interpreter_can_exit_while_a_daemon_thread_is_in_a_kernel():
+    program = """
+        import threading, time
+        def work(x=wy.ones(300, 300)):
+            while True:
+                x @ x
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.2)
+        print("done")
+    """
+    assert run_python(program) == "done"
+
+
 def test_settings_choose_kernels_and_threads():
     lowest = next(name for name in wy.cpu.instruction_sets() if name != "emulated")
     program = "print(wy.cpu.get_instruction_set(), wy.get_num_threads())"

@@ -161,7 +161,7 @@ def test_in_place_form(record):
             grad = dtype == "float32" and record.differentiable > 0
             expected = Run(torch, record, call, dtype, grad=grad)
             first = expected.arguments[0]
-            if (first.shape, first.dtype) != (expected.result.shape, expected.result.dtype):
+            if (first.numel(), first.dtype) != (expected.result.numel(), expected.result.dtype):
                 continue
             assert_close(Run(wy, record, call, dtype, function=in_place, strided=True).result, expected.result)
             if grad:
@@ -180,7 +180,12 @@ def test_bad_calls(record):
 
 
 # These have no counterpart to compare one call with.
-TESTED_ELSEWHERE = {"adam_": "test_optim.py", **dict.fromkeys(["uniform", "normal", "integers"], "test_random.py")}
+TESTED_ELSEWHERE = {
+    "adam_": "test_optim.py",
+    "Function": "test_extending.py",
+    "checkpoint": "test_extending.py",
+    **dict.fromkeys(["uniform", "normal", "integers"], "test_random.py"),
+}
 
 
 def test_every_op_is_reached_by_a_record():

@@ -77,6 +77,13 @@ def test_grad_scale_scales_and_when_not_finite_changes_nothing(dtype):
     assert optimizer.state[scaled]["step"] == 1
 
 
+def test_a_stride_of_zero_on_a_size_of_one_misleads_nothing():
+    parameter = wy.nn.Parameter(wy.from_numpy(np.zeros((2, 3), "float32").T[None]))
+    parameter[0, 0, 1].backward()
+    wy.optim.Adam([parameter], lr=1).step()
+    assert parameter.nonzero().tolist() == [[0, 0, 1]]
+
+
 def test_a_gradient_in_another_memory_order_updates_the_right_elements():
     parameter = wy.zeros(2, 3, requires_grad=True)
     parameter.grad = wy.tensor([[1.0, -1], [1, -1], [-1, 1]]).t()

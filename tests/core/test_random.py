@@ -21,6 +21,8 @@ def test_distributions(dtype, instruction_set):
     assert largest_gap(wy.randn(COUNT + 1, dtype=dtype), torch.special.ndtr) < 2
     assert largest_gap(wy.empty(COUNT, dtype=dtype).normal_(3, 2), lambda x: torch.special.ndtr((x - 3) / 2)) < 2
     assert largest_gap(wy.empty(COUNT, dtype=dtype).uniform_(-1, 3), lambda x: (x + 1) / 4) < 2
+    assert largest_gap(wy.empty(COUNT, dtype=dtype).exponential_(2), lambda x: 1 - (-2 * x).exp()) < 2
+    assert largest_gap(wy.normal(wy.ones(COUNT, dtype=dtype), 2), lambda x: torch.special.ndtr((x - 1) / 2)) < 2
     pairs = wy.randn(COUNT, 2, dtype=dtype).numpy()
     assert abs(np.corrcoef(pairs.T)[0, 1]) < 4 / COUNT**0.5
 
@@ -33,6 +35,15 @@ def test_ranges():
     order = wy.randperm(1000).tolist()
     assert order != sorted(order) == list(range(1000))
     assert abs(wy.full((COUNT,), 0.3).bernoulli().mean() - 0.3) < 0.003
+
+
+@pytest.mark.parametrize(("rows", "count", "replacement"), [(1, COUNT, True), (COUNT, 1, False), (COUNT, 3, False)])
+def test_multinomial(rows, count, replacement):
+    draws = wy.tensor([1.0, 0, 3, 6, 0]).expand(rows, 5).multinomial(count, replacement)
+    shares = (draws[0] if replacement else draws[:, 0]).bincount(minlength=5) / COUNT
+    assert shares.tolist() == pytest.approx([0.1, 0, 0.3, 0.6, 0], abs=0.003)
+    assert shares[1] == shares[4] == 0
+    assert count != 3 or (draws.sort().values == wy.tensor([0, 2, 3])).all()
 
 
 def test_state_is_a_tensor_that_repeats_the_sequence():

@@ -78,7 +78,9 @@ def test_every_half_and_bfloat16_converts_as_in_pytorch(instruction_set):
             assert_close(wy.from_dlpack(values).to(getattr(wy, name)), values.to(getattr(torch, name)), 0)
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "sin", "cos"])
+@pytest.mark.parametrize(
+    "name", "exp exp2 expm1 log log2 log10 log1p tanh erf sigmoid sin cos tan atan asin acos atanh".split()
+)
 def test_float32_functions_are_within_a_few_units_of_the_last_place(name, instruction_set):
     sizes = torch.cat([torch.logspace(-37, 38, 100_000), torch.linspace(0, 87, 100_000)])
     values = torch.cat([sizes, -sizes])
@@ -86,10 +88,30 @@ def test_float32_functions_are_within_a_few_units_of_the_last_place(name, instru
     np.testing.assert_allclose(getattr(wy, name)(wy.from_dlpack(values)).numpy(), expected, 6e-7, 2e-38)
 
 
+def test_logarithms_of_powers_are_whole():
+    assert (2.0 ** wy.arange(-140, 127)).log2().tolist() == list(range(-140, 127))
+    assert (10.0 ** wy.arange(0, 11)).log10().tolist() == list(range(11))
+
+
+def test_a_view_works_whatever_order_an_op_chose():
+    images = wy.nn.functional.conv2d(wy.randn(2, 3, 4, 4), wy.randn(5, 3, 1, 1))
+    expected = images.reshape(2, -1)
+    assert_close(images[:1].view(-1), expected[0], 0)
+    with pytest.raises(RuntimeError, match="read-only"):
+        images[:1].view(-1).zero_()
+    flat = images.view(2, -1)
+    assert_close(flat, expected, 0)
+    flat[0].zero_()
+    assert images[0].abs().sum() == 0
+
+
 def test_a_write_reads_an_overlapping_source_first():
     x = wy.arange(100_000.0)
     x[1:] += x[:-1]
     assert_close(x[1:], wy.arange(1.0, 199_999, 2), 0)
+    order = wy.arange(4)
+    order[wy.tensor([1, 2, 3, 0])] = order
+    assert order.tolist() == [3, 0, 1, 2]
     square = wy.arange(9.0).view(3, 3)
     assert square.add_(square.t()).tolist() == [[0, 4, 8], [4, 8, 12], [8, 12, 16]]
 
@@ -152,6 +174,7 @@ def test_copies_keep_type_values_and_ties(duplicate):
         (lambda: wy.zeros(2) @ wy.zeros(2).double(), RuntimeError, "dtypes must match"),
         (lambda: wy.zeros(2).long().add_(0.5), RuntimeError, "cannot be stored"),
         (lambda: wy.zeros(2) & wy.zeros(2), RuntimeError, "integer or bool"),
+        (lambda: wy.ones(2).long() // 0, RuntimeError, "divided by zero"),
         (lambda: wy.cat([wy.zeros(2), 3]), TypeError, "list of tensors"),
         (lambda: wy.tensor(["a"]), TypeError, "must be numbers"),
         (lambda: wy.tensor([[1], [1, 2]]), ValueError, "inhomogeneous"),

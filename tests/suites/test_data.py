@@ -69,6 +69,23 @@ def test_other_scripts_are_not_garbled(tmp_path, text, encoding):
     assert read(tmp_path, ("text;label\n" + f"{text};a\n" * 5).encode(encoding))[0] == [text] * 5
 
 
+def test_one_bad_byte_does_not_garble_a_file(tmp_path):
+    with pytest.raises(UserError, match="line 52: this is not text in utf-8"):
+        read(tmp_path, ("text,label\n" + "très déçu,a\n" * 50).encode() + b"it\x92s,b\n")
+
+
+def test_tabs_need_no_quoting(tmp_path):
+    texts = ['"open quote', "middle", 'a 27"', '"Great" film']
+    content = "text\tlabel\n" + "".join(f"{text}\ta\n" for text in texts) + '"say ""hi"""\ta\n'
+    assert read(tmp_path, content, "a.tsv")[0] == [*texts, 'say "hi"']
+
+
+def test_no_row_of_data_is_lost_to_the_header_or_for_being_empty(tmp_path):
+    assert read(tmp_path, "text,type\nhello,greeting\nReview,category\n\ufefftext,type\n")[0] == ["hello", "Review"]
+    (tmp_path / "one.csv").write_text('text\na\n""\n\ntext\n')
+    assert read_table(tmp_path / "one.csv", {"text"}).texts("text", may_be_empty=True) == ["a", "", "text"]
+
+
 def test_line_separators_inside_json_strings_stay_text(tmp_path):
     assert read(tmp_path, '{"text": "a\u2028b\x85c", "label": 1.0}\n{"text": 5, "label": true}', "a.jsonl") == (
         ["a\u2028b\x85c", "5"],

@@ -132,6 +132,19 @@ def test_another_job_is_refused_by_name(tiny, unbroken, change, message):
         wherry_suites.finetune(TASK, model=tiny, output=unbroken, **options)
 
 
+def test_other_weights_under_the_same_name_are_another_job(tiny, tmp_path):
+    options = {
+        "model": shutil.copytree(tiny, tmp_path / "model"),
+        "train": TRAIN,
+        "output": tmp_path / "out",
+        "max_steps": 1,
+    }
+    wherry_suites.finetune(TASK, **options)
+    shutil.copy(tmp_path / "out/model.safetensors", tmp_path / "model")
+    with pytest.raises(UserError, match="other model weights"):
+        wherry_suites.finetune(TASK, **options)
+
+
 def test_a_folder_with_other_files_is_left_alone(tiny):
     before = {path: path.read_bytes() for path in tiny.iterdir()}
     with pytest.raises(UserError, match="already holds files"):

@@ -98,6 +98,17 @@ def test_sharded_weights_and_a_bare_vocabulary_load(tiny, tmp_path):
     assert start(tmp_path)[1].advance() == start(tiny)[1].advance()
 
 
+def test_the_export_tokenizes_in_transformers_as_it_did_in_training(tiny, tmp_path):
+    folder = edited(tiny, tmp_path / "model")
+    options = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(json.dumps(options | {"do_lower_case": False}))
+    text = "My Card " + "my card " * 9
+    task, trainer = start(folder, [{"text": text, "label": label} for label in "ab"], max_length=8)
+    task.export(tmp_path)
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, truncation=True)["input_ids"]
+    assert trainer.examples.tokens.ids[:8].tolist() == expected
+
+
 def test_a_bf16_checkpoint_trains_as_float32_would(tiny, tmp_path):
     folder = edited(
         tiny, tmp_path, lambda weights: {name: x.bfloat16() for name, x in weights.items()}, dtype="bfloat16"

@@ -84,6 +84,7 @@ def peer(
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).train(dropout)
     tokenizer, rows = transformers.AutoTokenizer.from_pretrained(folder), read_rows(train)
+    classes = {label: number for number, label in model.config.id2label.items()}
     if grouped:  # the timed rows are dealt out again, so that each batch has rows of like length
         timed = sorted(
             (row for batch in batches[WARM_UP:] for row in batch), key=lambda row: len(tokenizer.encode(rows[row][0]))
@@ -99,7 +100,7 @@ def peer(
                 return_tensors="pt",
                 return_token_type_ids=False,
             ),
-            labels=torch.tensor([model.config.label2id[rows[row][1]] for row in batch]),
+            labels=torch.tensor([classes[rows[row][1]] for row in batch]),
         )
         for batch in batches
     ]

@@ -38,8 +38,8 @@ def best_time(function: Callable[[], Any], seconds: float = 0.25, rounds: int = 
             function()
         return (time.perf_counter() - start) / calls
 
-    timed(2)
-    calls = max(1, round(seconds / rounds / timed(3)))
+    timed(1)
+    calls = max(1, round(seconds / rounds / timed(1)))
     return min(timed(calls) for _ in range(rounds))
 
 

@@ -6,13 +6,25 @@
 namespace wherry {
 
 // The same order as in wherry/_dtypes.py.
-enum class DType : uint8_t { Bool, UInt8, Int8, Int32, Int64, Float16, BFloat16, Float32, Float64 };
+enum class DType : uint8_t {
+  Bool,
+  UInt8,
+  Int8,
+  Int32,
+  Int64,
+  Float16,
+  BFloat16,
+  Float32,
+  Float64,
+  Complex64,
+  Complex128
+};
 
-constexpr int kDTypes = 9;
+constexpr int kDTypes = 11;
 constexpr int kMaxRank = 16;
 
 constexpr int64_t item_size(DType dtype) {
-  constexpr int64_t sizes[kDTypes] = {1, 1, 1, 4, 8, 2, 2, 4, 8};
+  constexpr int64_t sizes[kDTypes] = {1, 1, 1, 4, 8, 2, 2, 4, 8, 8, 16};
   return sizes[static_cast<int>(dtype)];
 }
 

@@ -37,11 +37,11 @@ struct Versioned {
 
 constexpr int32_t kHostDevice = 1;
 constexpr uint64_t kReadOnlyFlag = 1;
-constexpr uint8_t kTypeCodes[kDTypes] = {6, 1, 0, 0, 0, 2, 4, 2, 2};
+constexpr uint8_t kTypeCodes[kDTypes] = {6, 1, 0, 0, 0, 2, 4, 2, 2, 5, 5};
 
 Ref<Tensor> borrow(char* data, const Geometry& geometry, bool read_only, const py::handle& owner) {
   const Ref<Layout> layout = intern(geometry);
-  if (reinterpret_cast<uintptr_t>(data) % item_size(geometry.dtype)) {
+  if (reinterpret_cast<uintptr_t>(data) % std::min<int64_t>(item_size(geometry.dtype), 8)) {
     throw py::value_error("the array's memory is not aligned to its elements; pass a copy");
   }
   if (layout->span == 0) return make_tensor(Array::empty(layout.get()));

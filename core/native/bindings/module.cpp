@@ -96,6 +96,7 @@ void bind_registry(py::module_& module) {
 
 void bind_tape(py::module_& module) {
   module.def("backward", backward);
+  module.def("differentiating", differentiating);
   module.def("after_backward", [](const py::function& callback) { after_backward(held(callback)); });
   module.def("attach", [](const Ref<Op>& op, const py::tuple& arguments, const py::object& result) {
     if (arguments.size() != op->declaration->parameters.size()) throw py::type_error("give every argument");

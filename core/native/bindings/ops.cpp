@@ -47,9 +47,10 @@ Ref<Plan> make_plan(Plan::Kind kind, const py::sequence& outputs, const std::vec
 }
 
 py::object kernel_plan(uintptr_t kernel, const py::sequence& outputs, std::vector<int64_t> settings,
-                       const std::vector<StepRow>& staging, const std::optional<StepRow>& preparation) {
+                       const std::vector<StepRow>& staging, const std::optional<StepRow>& preparation, bool pointwise) {
   Ref<Plan> plan = make_plan(Plan::Native, outputs, staging);
   plan->kernel = reinterpret_cast<Kernel>(kernel);
+  plan->pointwise = pointwise;
   plan->settings = std::move(settings);
   if (preparation) plan->preparation = {preparation->first, plan_from_capsule(preparation->second.ptr())};
   return given(plan_to_capsule(plan));

@@ -1,6 +1,7 @@
 #include "cpu/convert.h"
 
 #include <array>
+#include <complex>
 #include <tuple>
 #include <type_traits>
 
@@ -12,7 +13,11 @@ enum class Truth : uint8_t {};
 enum class Half : uint16_t {};
 enum class Brain : uint16_t {};
 
-using Types = std::tuple<Truth, uint8_t, int8_t, int32_t, int64_t, Half, Brain, float, double>;
+using Types = std::tuple<Truth, uint8_t, int8_t, int32_t, int64_t, Half, Brain, float, double, std::complex<float>,
+                         std::complex<double>>;
+
+template <class T>
+constexpr bool kIsComplex = std::is_class_v<T>;
 
 inline float half_to_float(uint32_t half) {
   const uint32_t magnitude = (half & 0x7fff) << 13;
@@ -40,7 +45,9 @@ inline To cast(From value) {
   } else if constexpr (std::is_same_v<From, Brain>) {
     return cast<To>(reinterpret<float>(static_cast<uint32_t>(value) << 16));
   } else if constexpr (std::is_same_v<To, Truth>) {
-    return static_cast<Truth>(value != 0);
+    return static_cast<Truth>(value != From{0});
+  } else if constexpr (kIsComplex<From> && !kIsComplex<To>) {
+    return cast<To>(value.real());
   } else if constexpr (std::is_same_v<To, Half>) {
     return static_cast<Half>(half_bits(static_cast<float>(value)));
   } else if constexpr (std::is_same_v<To, Brain>) {
@@ -59,6 +66,8 @@ void convert(const char* from, int64_t from_stride, char* to, int64_t to_stride,
   if (to_stride == 1 && from_stride == 1) {
     WHERRY_INDEPENDENT
     for (int64_t i = 0; i < count; ++i) target[i] = cast<To>(source[i]);
+  } else if (std::is_same_v<From, To> && to_stride == 1 && from_stride == -1) {
+    for (int64_t i = 0; i < count; ++i) target[i] = cast<To>(source[-i]);
   } else if (to_stride == 1 && from_stride == 0) {
     if (count) std::fill_n(target, count, cast<To>(*source));
   } else {

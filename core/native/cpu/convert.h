@@ -32,6 +32,12 @@ inline void write_floats(const float* values, const Operand& target, int64_t fir
   if (source != target.at(first)) converter(DType::Float32, target.dtype())(source, 1, target.at(first), 1, count);
 }
 
+// Calls body with a float, a double or an int64, for a kernel whose rule has widened its input to one of those.
+template <class Body>
+void by_wide_type(DType dtype, Body body) {
+  dtype == DType::Float32 ? body(float{}) : dtype == DType::Float64 ? body(double{}) : body(int64_t{});
+}
+
 inline double read_number(const Operand& source) {
   double value;
   converter(source.dtype(), DType::Float64)(source.data, 1, reinterpret_cast<char*>(&value), 1, 1);

@@ -71,17 +71,6 @@ class Walk {
   const Nest nest_;
 };
 
-void copy(const Operand& source, const Operand& target, const Nest& nest) {
-  const Convert convert = converter(source.dtype(), target.dtype());
-  const bool flat = nest.is_flat(1);
-  parallel_ranges(nest.count(), 2 * kGrain, [&](int64_t first, int64_t last) {
-    nest.runs(0, first, last - first, [&](int64_t offset, int64_t done, int64_t run) {
-      const int64_t to = flat ? first + done : nest.offset(1, first + done);
-      convert(source.at(offset), nest.inner_stride(0), target.at(to), nest.inner_stride(1), run);
-    });
-  });
-}
-
 }  // namespace
 
 // Settings: the loop, the dtype of its inputs and of its result, the nest.
@@ -90,23 +79,6 @@ WHERRY_KERNEL(elementwise) {
   const Walk walk(call.operands, call.count, reinterpret_cast<Loop>(call.settings[0]),
                   static_cast<DType>(call.settings[1]), static_cast<DType>(call.settings[2]), nest);
   parallel_ranges(nest.count(), kGrain, [&](int64_t first, int64_t last) { walk.run(first, last); });
-}
-
-// For an output that is only allocated.
-WHERRY_KERNEL(nothing) {}
-
-// From the last input to the output. Settings: the nest.
-WHERRY_KERNEL(copy) { copy(call.operands[call.count - 2], call.operands[call.count - 1], Nest(call.settings)); }
-
-// Copies inputs into parts of the output. Settings: their number, then for each its operand, offset and nest.
-WHERRY_KERNEL(join) {
-  const Operand& output = call.operands[call.count - 1];
-  const int64_t* settings = call.settings + 1;
-  for (int64_t part = 0; part < call.settings[0]; ++part) {
-    const Nest nest(settings + 2);
-    copy(call.operands[settings[0]], {output.at(settings[1]), output.geometry}, nest);
-    settings = nest.strides(2);
-  }
 }
 
 }  // namespace wherry

@@ -144,6 +144,14 @@ void run_single_row(const Product& product, int threads) {
 
 void run_product(const Product& product, int threads) {
   if (product.rows == 0 || product.columns == 0) return;
+  const Target& target = product.target;
+  if (product.columns == 1 && product.rows > 1 && target.stride == 1 && !target.addend && !product.epilogue &&
+      !product.panels) {
+    // A column is computed as a row, which fills the vectors.
+    return run_product(
+        {product.right, product.left, 1, product.rows, product.depth, product.format, {target.values, product.rows}},
+        threads);
+  }
   // A row costs at least the reading of the right factor.
   const double work = double(std::max<int64_t>(product.rows, 8)) * product.columns * product.depth;
   threads = std::clamp<double>(work / kWorkPerTask, 1, threads);

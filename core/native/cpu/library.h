@@ -53,6 +53,12 @@ void parallel_ranges(int64_t count, int64_t grain, Body body) {
 
 inline int64_t rows_per_task(int64_t width) { return std::max<int64_t>(1, kGrain / std::max<int64_t>(width, 1)); }
 
+// The parts of a kernel's settings that are not arrays, as a struct of int64 fields.
+template <class Settings>
+const Settings& settings_of(const Call& call) {
+  return *reinterpret_cast<const Settings*>(call.settings);
+}
+
 // Working memory that a thread keeps from call to call. Declare it thread_local.
 class Scratch {
  public:

@@ -26,7 +26,7 @@ struct Settings {
 }  // namespace
 
 WHERRY_KERNEL(matmul) {
-  const Settings& settings = *reinterpret_cast<const Settings*>(call.settings);
+  const Settings& settings = settings_of<Settings>(call);
   const Operand &left = call.operands[0], &right = call.operands[1], &output = call.operands[settings.output];
   const Operand hidden = settings.output + 1 < call.count ? call.operands[settings.output + 1] : Operand{};
   const float* addend = settings.addend < 0 ? nullptr : call.operands[settings.addend].as<float>();
@@ -69,7 +69,7 @@ WHERRY_KERNEL(matmul) {
 }
 
 WHERRY_KERNEL(pack_weight) {
-  const RightSettings& settings = *reinterpret_cast<const RightSettings*>(call.settings);
+  const RightSettings& settings = settings_of<RightSettings>(call);
   const Operand& weight = call.operands[0];
   pack_whole_right(settings.factor(weight.data, weight.dtype()), settings.format(), settings.columns, settings.depth,
                    call.operands[1].as<float>());

@@ -8,14 +8,6 @@ namespace {
 constexpr int64_t kChunk = 384;  // elements converted at a time: whole slivers and whole panels
 static_assert(kChunk % kTileRows == 0 && kChunk % kTileColumns == 0);
 
-using Quad = VectorOf<uint32_t, 4>::type;
-
-#if defined(__clang__)
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Quad{__VA_ARGS__})
-#endif
-
 char* bytes(void* pointer) { return static_cast<char*>(pointer); }
 
 // At most kChunk elements in a 16-bit precision.
@@ -87,14 +79,8 @@ void pack_across(const Factor& factor, Format format, int64_t lines, int64_t dep
 void transpose_four(const float* const* lines, int64_t words, float* target) {
   int64_t word = 0;
   for (; word + 4 <= words; word += 4) {
-    const Quad a = load<Quad>(lines[0] + word), b = load<Quad>(lines[1] + word);
-    const Quad c = load<Quad>(lines[2] + word), d = load<Quad>(lines[3] + word);
-    const Quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
-    const Quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5), cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
-    store(target + word * kTileColumns, SHUFFLE(ab_low, cd_low, 0, 1, 4, 5));
-    store(target + (word + 1) * kTileColumns, SHUFFLE(ab_low, cd_low, 2, 3, 6, 7));
-    store(target + (word + 2) * kTileColumns, SHUFFLE(ab_high, cd_high, 0, 1, 4, 5));
-    store(target + (word + 3) * kTileColumns, SHUFFLE(ab_high, cd_high, 2, 3, 6, 7));
+    transpose_quads({lines[0] + word, lines[1] + word, lines[2] + word, lines[3] + word}, target + word * kTileColumns,
+                    kTileColumns);
   }
   for (; word < words; ++word) {
     for (int i = 0; i < 4; ++i) std::memcpy(target + word * kTileColumns + i, lines[i] + word, sizeof(float));

@@ -3,25 +3,31 @@
 
 #include <cmath>
 #include <limits>
+#include <stdexcept>
 #include <utility>
 
 #include "cpu/library.h"
 
 namespace wherry::primitive {
 
-using std::abs, std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh, std::ceil;
+using std::abs, std::acosh, std::asinh, std::atan, std::ceil;
 using std::copysign, std::cos, std::cosh, std::erf, std::erfc, std::exp, std::expm1, std::floor, std::fmod;
+using std::exp2, std::log10, std::log2, std::trunc;
 using std::hypot, std::log, std::log1p, std::pow, std::rint, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
-using std::trunc;
 
 inline int32_t bits(float value) { return reinterpret<int32_t>(value); }
 inline float from_bits(int32_t bits) { return reinterpret<float>(bits); }
-inline float to_float(int32_t value) { return value; }
+template <class T>
+inline float to_float(T value) {
+  return value;
+}
+inline double to_double(float value) { return value; }
 
-// Dividing by zero, or the lowest integer by -1, would stop the process.
+// Left to the processor, dividing by zero, or the lowest integer by -1, would stop the process.
 template <class T>
 inline T quotient(T a, T b) {
-  return b == 0 ? 0 : b == -1 ? -a : a / b;
+  if (b == 0) throw std::domain_error("ZeroDivisionError: an integer was divided by zero");
+  return b == -1 ? -a : a / b;
 }
 
 template <class T>
@@ -38,6 +44,24 @@ inline void run_loop(char* const* arrays, int64_t count, std::index_sequence<inp
   Result* const target = reinterpret_cast<Result*>(arrays[sizeof...(inputs)]);
   WHERRY_INDEPENDENT
   for (int64_t i = 0; i < count; ++i) target[i] = formula(sources[inputs][i]...);
+}
+
+// For a `quick` form that gives NaN where it cannot be trusted: such an element is done again by the exact one.
+template <auto quick, auto exact, size_t... inputs>
+inline void run_checked_loop(char* const* arrays, int64_t count, std::index_sequence<inputs...> order) {
+  constexpr int64_t kBlock = 256;
+  float results[kBlock];
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const int64_t size = std::min(kBlock, count - first);
+    char* const block[] = {arrays[inputs] + first * sizeof(float)..., reinterpret_cast<char*>(results)};
+    run_loop<float, float, quick>(block, size, order);
+    int doubtful = 0;
+    for (int64_t i = 0; i < size; ++i) doubtful |= results[i] != results[i];
+    for (int64_t i = 0; doubtful && i < size; ++i) {
+      if (results[i] != results[i]) results[i] = exact(reinterpret_cast<float*>(block[inputs])[i]...);
+    }
+    std::memcpy(arrays[sizeof...(inputs)] + first * sizeof(float), results, size * sizeof(float));
+  }
 }
 
 template <class T, auto formula>

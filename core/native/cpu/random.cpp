@@ -37,8 +37,8 @@ void draw_normal(uint64_t key, int64_t first, float* values, int64_t count) {
   for (int64_t i = 0; i < pairs; ++i) {
     const float radius = std::sqrt(-2 * formula::log_float32((radii[i] + 0.5f) * 0x1p-31f));
     const float angle = angles[i] * float(M_PI * 0x1p-31);
-    values[2 * i] = radius * formula::cos_float32(angle);
-    values[2 * i + 1] = radius * formula::sin_float32(angle);
+    values[2 * i] = radius * formula::cos_float32_quick(angle);
+    values[2 * i + 1] = radius * formula::sin_float32_quick(angle);
   }
 }
 

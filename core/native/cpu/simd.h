@@ -66,6 +66,23 @@ inline Floats multiply_add_pairs(Floats a, Floats b, Floats sum) {
 #endif
 }
 
+// Writes four words of each of four lines as the columns of a 4 x 4 block.
+inline void transpose_quads(const float* const (&lines)[4], float* target, int64_t stride) {
+  using Quad = VectorOf<uint32_t, 4>::type;
+#if defined(__clang__)
+#define WHERRY_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define WHERRY_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Quad{__VA_ARGS__})
+#endif
+  const Quad a = load<Quad>(lines[0]), b = load<Quad>(lines[1]), c = load<Quad>(lines[2]), d = load<Quad>(lines[3]);
+  const Quad ab_low = WHERRY_SHUFFLE(a, b, 0, 4, 1, 5), ab_high = WHERRY_SHUFFLE(a, b, 2, 6, 3, 7);
+  const Quad cd_low = WHERRY_SHUFFLE(c, d, 0, 4, 1, 5), cd_high = WHERRY_SHUFFLE(c, d, 2, 6, 3, 7);
+  store(target, WHERRY_SHUFFLE(ab_low, cd_low, 0, 1, 4, 5));
+  store(target + stride, WHERRY_SHUFFLE(ab_low, cd_low, 2, 3, 6, 7));
+  store(target + 2 * stride, WHERRY_SHUFFLE(ab_high, cd_high, 0, 1, 4, 5));
+  store(target + 3 * stride, WHERRY_SHUFFLE(ab_high, cd_high, 2, 3, 6, 7));
+}
+
 // Combines the lanes by halves.
 template <int lanes = kLanes, class Combine>
 inline float across(typename VectorOf<float, lanes>::type vector, Combine combine) {

@@ -18,6 +18,7 @@ std::optional<DType> number_kind(PyObject* object) {
   if (PyFloat_CheckExact(object)) return DType::Float64;
   if (PyBool_Check(object)) return DType::Bool;
   if (PyLong_Check(object)) return DType::Int64;
+  if (PyComplex_Check(object)) return DType::Complex128;
   const PyNumberMethods* methods = Py_TYPE(object)->tp_as_number;
   if (!methods || !methods->nb_float || PySequence_Check(object)) return std::nullopt;
   const std::string name = type_name(object);
@@ -77,6 +78,7 @@ void Arguments::add_input(int parameter, PyObject* object) {
     if (!kind) refuse(parameter, "a tensor or a number", object);
     input.array.layout = number_layout(*kind);
     if (kind == DType::Float64) input.number.real = checked_real(object);
+    if (kind == DType::Complex128) input.number.complex = PyComplex_AsCComplex(object);
     if (kind == DType::Int64) input.number.integer = checked_integer(object);
     if (kind == DType::Bool) input.number.truth = PyObject_IsTrue(object);
   } else if (declared.role != Role::OptionalTensor || object != Py_None) {

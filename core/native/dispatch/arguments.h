@@ -17,6 +17,7 @@ struct Input {
   Array array;  // a snapshot, since other threads run while a kernel does; a number has only a layout
   union {
     double real;
+    Py_complex complex;
     int64_t integer;
     bool truth;
   } number;

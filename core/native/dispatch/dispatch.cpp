@@ -50,7 +50,7 @@ Object dispatch(Op& op, PyObject* const* bound) {
   if (keys.tracer && keys.grad && plan->kind == Plan::View) {
     // The tracer ran with grad mode off.
     Tensor &view = *expect_tensor(result.get(), "a traced view"), &source = *arguments.inputs[0].tensor;
-    view.tracked = !base_of(source) || source.tracked;
+    view.tracked = !base_of(source) || is_leaf_variable(source) || source.tracked;
   }
   return result;
 }

@@ -29,7 +29,8 @@ Object functions_in(const Object& hooks) { return checked(PyDict_Values(hooks.ge
 
 class Pass {
  public:
-  Pass(bool retain_graph, bool create_graph) : retain_graph_(retain_graph), create_graph_(create_graph) {}
+  Pass(bool retain_graph, bool create_graph, bool stop_at_inputs)
+      : retain_graph_(retain_graph), create_graph_(create_graph), stop_at_inputs_(stop_at_inputs) {}
 
   Tensors run(const Tensors& roots, const Tensors& gradients, const Tensors& inputs) {
     std::vector<Edge> starts, ends;
@@ -54,6 +55,7 @@ class Pass {
   }
 
   std::vector<Object> callbacks;
+  Op* current = nullptr;
 
  private:
   struct Visit {
@@ -99,6 +101,7 @@ class Pass {
     std::sort(order_.begin(), order_.end(), [](Visit* a, Visit* b) { return a->node->sequence > b->node->sequence; });
     for (auto visit = order_.rbegin(); visit != order_.rend(); ++visit) {
       const auto& slots = (*visit)->node->slots;
+      if (stop_at_inputs_ && (*visit)->is_end) continue;
       (*visit)->runs =
           fills_leaves_ || std::any_of(slots.begin(), slots.end(), [&](const Slot& slot) { return find(slot.edge); });
     }
@@ -124,14 +127,19 @@ class Pass {
 
   void apply_hooks(Visit& visit) {
     for (size_t output = 0; output < visit.gradients.size(); ++output) {
+      if (stop_at_inputs_ && visit.is_end) return;  // the pass that gets these gradients calls the hooks
       const Object& hooks = leaf_of(visit) ? leaf_of(visit)->hooks : visit.node->output(output).object;
       if (!hooks || !visit.gradients[output]) continue;
       const Object functions = functions_in(hooks);
       for (Py_ssize_t i = 0; i < PyList_GET_SIZE(functions.get()); ++i) {
         const Object replacement = call(PyList_GET_ITEM(functions.get(), i), visit.gradients[output].get());
         if (replacement.get() == Py_None) continue;
+        Ref<Tensor> gradient = tensor_from(replacement, "the result of a gradient hook");
+        if (!same_shape(*gradient->array.layout, *visit.gradients[output]->array.layout)) {
+          fail(PyExc_RuntimeError, "backward: a gradient hook must keep the gradient's shape");
+        }
         visit.gradients[output] = {};
-        deliver(visit, output, tensor_from(replacement, "the result of a gradient hook"));
+        deliver(visit, output, std::move(gradient));
       }
     }
   }
@@ -161,6 +169,7 @@ class Pass {
 
   void differentiate(Visit& visit) {
     Node& node = *visit.node;
+    current = node.op.get();
     const auto& gradients = visit.gradients;
     if (std::any_of(gradients.begin(), gradients.end(), [](const auto& gradient) { return bool(gradient); })) {
       for (const Derivative& derivative : node.op->declaration->derivatives) {
@@ -325,10 +334,10 @@ class Pass {
     if (!leaf || !leaf->requires_grad || leaf->hooks || !leaf->grad) return {};
     const Layout &grad = *leaf->grad->array.layout, &wanted = *visit->node->output(0).array.layout;
     const bool fits = grad.contiguous && same_shape(grad, wanted) && grad.geometry.dtype == wanted.geometry.dtype;
-    return fits && !leaf->grad->array.storage->running ? leaf->grad : nullptr;
+    return fits && is_private(*leaf->grad) ? leaf->grad : nullptr;
   }
 
-  const bool retain_graph_, create_graph_;
+  const bool retain_graph_, create_graph_, stop_at_inputs_;
   bool fills_leaves_ = true;
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::unordered_map<Node*, Visit> visits_{&memory_};
@@ -340,9 +349,9 @@ thread_local Pass* running_pass = nullptr;
 }  // namespace
 
 Tensors backward(const Tensors& roots, const Tensors& gradients, const Tensors& inputs, bool retain_graph,
-                 bool create_graph) {
+                 bool create_graph, bool stop_at_inputs) {
   if (roots.size() != gradients.size()) fail(PyExc_RuntimeError, "backward: each output needs one gradient");
-  Pass pass(retain_graph, create_graph);
+  Pass pass(retain_graph, create_graph, stop_at_inputs);
   struct Restore {
     Pass* outer;
     ~Restore() { running_pass = outer; }
@@ -352,6 +361,8 @@ Tensors backward(const Tensors& roots, const Tensors& gradients, const Tensors& 
   for (size_t i = 0; i < pass.callbacks.size(); ++i) call(Object(pass.callbacks[i]));
   return results;
 }
+
+Ref<Op> differentiating() { return running_pass ? running_pass->current : nullptr; }
 
 void after_backward(Object callback) {
   if (!running_pass) fail(PyExc_RuntimeError, "after_backward: no backward pass is running");

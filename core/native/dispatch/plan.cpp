@@ -1,7 +1,9 @@
 #include "dispatch/plan.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 #include "dispatch/dispatch.h"
 
@@ -28,7 +30,12 @@ class Unlocked {
     thread_ = PyEval_SaveThread();
   }
   ~Unlocked() {
-    PyEval_RestoreThread(thread_);
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      // At exit Python unwinds a daemon thread from here. Without the GIL it can release nothing, so it waits.
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
     count_running(-1);
   }
 
@@ -77,13 +84,13 @@ Ref<Storage> prepared_copy(const Plan::Step& step, const Arguments& arguments) {
 }
 
 // Copies the inputs that a write to `target` would change before they are read.
-void separate_from(const Array& target, Arguments& arguments) {
+void separate_from(const Array& target, bool pointwise, Arguments& arguments) {
   const char *first = target.data(), *last = first + target.layout->bytes();
   for (Input& input : arguments.inputs) {
     Array& array = input.array;
     if (!array.storage || &array == &target) continue;
     const char* data = array.data();
-    const bool in_step = data == first && array.layout.get() == target.layout.get();
+    const bool in_step = pointwise && data == first && array.layout.get() == target.layout.get();
     if (in_step || data >= last || data + array.layout->bytes() <= first) continue;
     Array copy = Array::empty(array.layout.get());
     std::memcpy(copy.data(), data, array.layout->bytes());
@@ -107,7 +114,7 @@ Object run_kernel(const Plan& plan, Arguments& arguments) {
   operands.reserve(arguments.inputs.size() + plan.outputs.size());
   for (const Plan::Output& output : plan.outputs) {
     if (output.input >= 0) {
-      separate_from(arguments.inputs[output.input].array, arguments);
+      separate_from(arguments.inputs[output.input].array, plan.pointwise, arguments);
       results.push_back(arguments.inputs[output.input].object);
     } else if (output.layout) {
       results.push_back(Object::adopt(as_object(make_tensor(Array::empty(output.layout.get())).release())));

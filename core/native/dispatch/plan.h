@@ -26,6 +26,7 @@ struct Plan : Counted {
   Object function;            // Library
   std::vector<Step> staging;  // inputs that are first copied to another layout
   Step preparation{};         // a form of one input that is worth keeping while that input stays the same
+  bool pointwise = false;     // an input that lies exactly where the output does may be read in place
   bool slow = false;          // worth releasing the GIL for
 
   std::vector<uint64_t> key;

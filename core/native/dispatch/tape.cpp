@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dispatch/arguments.h"
+#include "dispatch/dispatch.h"
 #include "runtime/registry.h"
 
 namespace wherry {
@@ -14,6 +15,15 @@ void save(Slot& slot, const Tensor& tensor) {
   slot.array = tensor.array;
   slot.version = tensor.array.storage->version;
 }
+
+// The one tensor, or the items of a tuple.
+struct Results {
+  explicit Results(PyObject* result) : result(result) {}
+  PyObject* const* begin() const { return PyTuple_Check(result) ? &PyTuple_GET_ITEM(result, 0) : &result; }
+  PyObject* const* end() const { return begin() + (PyTuple_Check(result) ? PyTuple_GET_SIZE(result) : 1); }
+
+  PyObject* const result;
+};
 
 struct Wanted {
   uint64_t arguments = 0, outputs = 0;  // a bit each
@@ -77,9 +87,9 @@ Edge gradient_edge(Tensor& tensor) {
 
 void record(Op& op, const Arguments& arguments, PyObject* result) {
   const Declaration& declaration = *op.declaration;
-  const bool several = PyTuple_Check(result);
-  PyObject* const* outputs = several ? &PyTuple_GET_ITEM(result, 0) : &result;
-  const int count = several ? PyTuple_GET_SIZE(result) : 1;
+  const Results results(result);
+  PyObject* const* outputs = results.begin();
+  const int count = results.end() - outputs;
   auto has_gradient = [&](int index) {
     Tensor* tensor = as_tensor(outputs[index]);
     return index < declaration.differentiable_outputs && tensor &&
@@ -136,13 +146,24 @@ void record(Op& op, const Arguments& arguments, PyObject* result) {
 void attach(Op& op, PyObject* const* bound, PyObject* result) {
   const Arguments arguments(*op.declaration, bound);
   record(op, arguments, result);
-  if (Tensor* tensor = as_tensor(result); tensor && !tensor->base) ++tensor->rewrites;
+  for (PyObject* output : Results(result)) {
+    if (Tensor* tensor = as_tensor(output); tensor && !base_of(*tensor)) ++tensor->rewrites;
+  }
 }
 
 void rederive_view(Tensor& view) {
-  view.rewrites = view.base->rewrites;
   Tensor* base = base_of(view);
-  if (!base) return;
+  if (!base) {
+    view.base = {};
+    return;
+  }
+  if (!view.tracked) {
+    if (!modes.grad) return;
+    fail(PyExc_RuntimeError,
+         "a view made under no_grad(), or made a leaf, was used after a recorded write to its base; take the view "
+         "again");
+  }
+  view.rewrites = base->rewrites;
   const Object shift = checked(PyLong_FromLongLong(view.array.offset - base->array.offset));
   PyObject* const bound[] = {as_object(base), as_object(view.array.layout.get()), shift.get()};
   attach(expect_op(registry.restride.get()), bound, as_object(&view));

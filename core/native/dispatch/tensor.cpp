@@ -21,17 +21,24 @@ PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject*) {
   });
 }
 
+// The hooks on a node that only this tensor keeps alive are in effect the tensor's own, and may refer to it.
+Object* own_hooks(Tensor& tensor) {
+  return tensor.edge.node && tensor.edge.node->references == 1 ? &output_hooks(tensor.edge) : nullptr;
+}
+
 int traverse(PyObject* object, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(object));
   Py_VISIT(self(object).grad.get());
   Py_VISIT(self(object).base.get());
   Py_VISIT(self(object).hooks.get());
+  if (Object* hooks = own_hooks(self(object))) Py_VISIT(hooks->get());
   Py_VISIT(self(object).final_hooks.get());
   return 0;
 }
 
 int clear(PyObject* object) {
   Tensor& tensor = self(object);
+  if (Object* hooks = own_hooks(tensor)) *hooks = {};
   tensor.grad = {}, tensor.base = {}, tensor.hooks = {}, tensor.final_hooks = {};
   return 0;
 }
@@ -103,7 +110,7 @@ int set_requires_grad(PyObject* object, PyObject* value, void*) {
       fail(PyExc_RuntimeError, "only tensors of a floating point dtype can require gradients");
     }
     tensor.requires_grad = wanted;
-    if (wanted) tensor.base = {};  // a leaf starts a history of its own
+    if (wanted) tensor.tracked = false;  // a leaf starts a history of its own
     return 0;
   });
 }
@@ -167,6 +174,9 @@ PyMethodDef methods[] = {
     {"data_ptr", GETTER(PyLong_FromVoidPtr(tensor.array.data())), METH_NOARGS},
     {"storage_offset", GETTER(PyLong_FromLongLong(tensor.array.offset)), METH_NOARGS},
     {"_release_storage", GETTER((tensor.array.storage->release(), Py_NewRef(Py_None))), METH_NOARGS},
+    {"_forget_history", GETTER((tensor.edge = {}, tensor.base = {}, tensor.requires_grad = false, Py_NewRef(Py_None))),
+     METH_NOARGS},
+    {"_forbid_writes", GETTER((tensor.array.storage->read_only = true, Py_NewRef(Py_None))), METH_NOARGS},
     {"_refill_storage", GETTER((tensor.array.storage->refill(), Py_NewRef(Py_None))), METH_NOARGS},
     {},
 };
@@ -222,7 +232,7 @@ Ref<Tensor> make_tensor(Array array, PyTypeObject* type) {
 
 Ref<Tensor> make_view(Tensor& source, Array array) {
   Ref<Tensor> view = make_tensor(std::move(array));
-  Tensor* base = base_of(source);
+  Tensor* base = is_leaf_variable(source) ? nullptr : base_of(source);
   view->base = base ? base : &source;
   view->tracked = modes.grad && (!base || source.tracked);
   view->rewrites = view->base->rewrites;

@@ -44,9 +44,11 @@ inline Tensor* base_of(const Tensor& tensor) {
   return tensor.base && tensor.base->array.storage.get() == tensor.array.storage.get() ? tensor.base.get() : nullptr;
 }
 
+inline bool is_leaf_variable(const Tensor& tensor) { return tensor.requires_grad && !tensor.edge.node; }
+
 // Derives a view's history again if its base has been written since. Call it before reading `edge`.
 inline void refresh(Tensor& tensor) {
-  if (tensor.base && tensor.tracked && tensor.rewrites != tensor.base->rewrites) rederive_view(tensor);
+  if (tensor.base && tensor.rewrites != tensor.base->rewrites) rederive_view(tensor);
 }
 
 }  // namespace wherry

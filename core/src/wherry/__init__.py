@@ -1,12 +1,16 @@
 """Wherry's core: tensors, autograd, layers and optimizers, under PyTorch's names."""
 
-from typing import TYPE_CHECKING, Any
+import importlib
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
-from . import _ops, _printing, _serialization, autograd, cpu, nn, optim, random
+from . import _ops, _printing, _serialization, autograd, cpu, random
 from ._dtypes import (
     Size,
     bfloat16,
     bool,
+    complex64,
+    complex128,
     device,
     dtype,
     finfo,
@@ -18,6 +22,7 @@ from ._dtypes import (
     int8,
     int32,
     int64,
+    memory_format,
     promote_types,
     uint8,
 )
@@ -36,10 +41,22 @@ from .random import Generator
 
 __version__ = "0.1.0"
 
-half, float, double, int, long = float16, float32, float64, int32, int64
+half, float, double, int, long, cfloat, cdouble = float16, float32, float64, int32, int64, complex64, complex128
+preserve_format, contiguous_format, channels_last = memory_format
+newaxis = None
 
-globals().update(FUNCTIONS)
+_LAZY_MODULES = ("cuda", "custom", "fft", "linalg", "nn", "optim", "utils")  # imported when they are first used
 
 if TYPE_CHECKING:
+    from . import cuda, custom, fft, linalg, nn, optim, utils
+    from ._declared import *
+else:
+    globals().update(FUNCTIONS)
 
-    def __getattr__(name: str) -> Any: ...
+    def __getattr__(name):
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"wherry has no {name!r}; docs/reference.md lists what is offered")
+        return importlib.import_module(f".{name}", __name__)
+
+    def __dir__():
+        return [*globals(), *_LAZY_MODULES]

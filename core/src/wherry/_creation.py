@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from . import _dtypes, _native
-from ._dtypes import DeviceLike, dtype_named, float32, int64, require_cpu
+from ._dtypes import DeviceLike, float32, from_numpy_dtype, int64, require_cpu
 from ._dtypes import dtype as DType
 from ._ops.copies import allocate, convert, filled
 from ._shapes import Shape, like, sizes_of
 from ._tensor import Tensor, function, method
 
-_CODES: dict[Any, int] = {}  # by NumPy dtype, whose `name` is slow
+_PYTHON_DEFAULTS = {np.dtype(float): float32, np.dtype(complex): _dtypes.complex64}
 
 
 def finish(tensor: Tensor, device: DeviceLike, requires_grad: bool) -> Tensor:
@@ -31,13 +31,7 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
     """A tensor on the array's memory."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}")
-    if array.dtype not in _CODES:
-        if not array.dtype.isnative:
-            raise ValueError(
-                "from_numpy: the array's byte order is not this machine's; use wherry.tensor to convert it"
-            )
-        _CODES[array.dtype] = dtype_named(array.dtype.name).code
-    return _native.from_numpy(array, _CODES[array.dtype])
+    return _native.from_numpy(array, from_numpy_dtype(array.dtype).code)
 
 
 @function
@@ -46,11 +40,11 @@ def from_dlpack(source: Any) -> Tensor:
     return _native.from_dlpack(source.__dlpack__(max_version=(1, 0)) if hasattr(source, "__dlpack__") else source)
 
 
-def _holds_float64(data: Any) -> bool:
-    """Whether the data brings a dtype of its own. Python's floats bring none."""
+def _brings_dtype(data: Any) -> bool:
+    """Python's own numbers bring none."""
     while isinstance(data, list | tuple) and data:
         data = data[0]
-    return isinstance(data, np.ndarray | np.float64 | Tensor) and data.dtype in (np.float64, _dtypes.float64)
+    return isinstance(data, np.ndarray | np.generic | Tensor)
 
 
 @function
@@ -67,9 +61,9 @@ def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, 
         raise TypeError(
             f"tensor: the data must be numbers that fit in 64 bits, got {type(data).__name__} of {array.dtype}"
         )
-    if dtype is None and array.dtype == np.float64 and not _holds_float64(data):
-        dtype = float32
-    stored = dtype.numpy if dtype and array.dtype not in _CODES else array.dtype.newbyteorder("=")
+    if dtype is None and not _brings_dtype(data):
+        dtype = _PYTHON_DEFAULTS.get(array.dtype)
+    stored = dtype.numpy if dtype and array.dtype.kind in "iu" else array.dtype.newbyteorder("=")
     if stored != array.dtype or not (array.flags.c_contiguous and array.flags.aligned):
         array = np.array(array, stored, order="C")
     return finish(convert(from_numpy(array), dtype), device, requires_grad)
@@ -211,6 +205,53 @@ def eye(
     result = filled(0, (n, n if m is None else m), dtype or float32)
     result.as_strided((min(result.shape),), (result.shape[1] + 1,)).fill_(1)
     return finish(result, device, requires_grad)
+
+
+@function
+def logspace(
+    start: float,
+    end: float,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return tensor(
+        np.logspace(start, end, steps, base=base), dtype=dtype or float32, device=device, requires_grad=requires_grad
+    )
+
+
+def _typed_constructor(dtype: DType) -> Callable[..., Tensor]:
+    """PyTorch's older way: sizes give an empty tensor, and anything else is data."""
+
+    def construct(*arguments: Any) -> Tensor:
+        if all(isinstance(argument, int) for argument in arguments) or isinstance(arguments[0], _dtypes.Size):
+            return allocate(sizes_of(arguments or (0,)), dtype)
+        [data] = arguments
+        return tensor(data, dtype=dtype)
+
+    return construct
+
+
+for _name, _dtype in {
+    "Float": float32,
+    "Double": _dtypes.float64,
+    "Long": int64,
+    "Int": _dtypes.int32,
+    "Bool": _dtypes.bool,
+    "Byte": _dtypes.uint8,
+}.items():
+    function(_typed_constructor(_dtype), f"{_name}Tensor")
+
+
+def _new_tensor(kind: type[Tensor], *arguments: Any) -> Tensor:
+    is_tensor = len(arguments) == 1 and isinstance(arguments[0], Tensor)
+    return _native.TensorBase.__new__(kind, arguments[0] if is_tensor else _typed_constructor(float32)(*arguments))
+
+
+Tensor.__new__ = staticmethod(_new_tensor)  # type: ignore[assignment]
 
 
 def _rebuild(

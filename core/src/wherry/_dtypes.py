@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import functools
 import math
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ import numpy as np
 from . import _native
 from ._native import Layout
 
-BOOLEAN, INTEGRAL, FLOATING = range(3)
+BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
 
 
 class dtype:
@@ -24,7 +25,7 @@ class dtype:
         self.category = category
         self.itemsize = itemsize
         self.is_floating_point = category == FLOATING
-        self.is_complex = False
+        self.is_complex = category == COMPLEX
         self.is_signed = name not in ("bool", "uint8")
         self.code = len(DTYPES)  # DType in native/abi/kernel.h
         DTYPES[name] = self
@@ -53,6 +54,8 @@ float16 = dtype("float16", FLOATING, 2)
 bfloat16 = dtype("bfloat16", FLOATING, 2)
 float32 = dtype("float32", FLOATING, 4)
 float64 = dtype("float64", FLOATING, 8)
+complex64 = dtype("complex64", COMPLEX, 8)
+complex128 = dtype("complex128", COMPLEX, 16)
 
 
 def dtype_named(name: str) -> dtype:
@@ -61,11 +64,28 @@ def dtype_named(name: str) -> dtype:
     return DTYPES[name]
 
 
+@functools.cache  # NumPy works out a dtype's name anew each time
+def from_numpy_dtype(type: np.dtype[Any]) -> dtype:
+    if not type.isnative:
+        raise ValueError("the array's byte order is not this machine's; use wherry.tensor to convert it")
+    return dtype_named(type.name)
+
+
+def complex_of(type: dtype) -> dtype:
+    return complex128 if type in (float64, complex128) else complex64
+
+
+def real_of(type: dtype) -> dtype:
+    return {complex64: float32, complex128: float64}.get(type, type)
+
+
 def get_default_dtype() -> dtype:
     return float32
 
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
+    if type1.is_complex or type2.is_complex:
+        return max(complex_of(type1), complex_of(type2), key=lambda type: type.itemsize)
     if type1.category != type2.category:
         return type1 if type1.category > type2.category else type2
     if type1 is not type2 and type1.itemsize == type2.itemsize:
@@ -78,10 +98,16 @@ def common_dtype(operands: Iterable[Layout]) -> dtype:
     tiers: list[dtype | None] = [None, None, None]
     for operand in operands:
         tier = 2 if operand.is_number else 0 if operand.ndim else 1
-        own = float32 if operand.is_number and operand.dtype is float64 else operand.dtype
+        own = (
+            {float64: float32, complex128: complex64}.get(operand.dtype, operand.dtype)
+            if operand.is_number
+            else operand.dtype
+        )
         known = tiers[tier]
         tiers[tier] = promote_types(known, own) if known else own
-    return max((tier for tier in tiers if tier), key=lambda tier: tier.category)
+    present = [tier for tier in tiers if tier]
+    highest = max(present, key=lambda tier: tier.category)
+    return complex_of(present[0]) if highest.is_complex and present[0].is_floating_point else highest
 
 
 def compute_dtype(stored: dtype) -> dtype:
@@ -145,6 +171,14 @@ DeviceLike = str | device | None
 def require_cpu(place: DeviceLike) -> None:
     if place is not None and place is not CPU and device(place).type != "cpu":
         raise RuntimeError(f"the device {str(place)!r} is not available: this version of Wherry runs on the CPU only")
+
+
+class memory_format(enum.Enum):
+    """An order of the dimensions in memory. It changes no result."""
+
+    preserve_format = enum.auto()
+    contiguous_format = enum.auto()
+    channels_last = enum.auto()
 
 
 class Size(tuple[int, ...]):

@@ -58,7 +58,7 @@ class _Mode:
 class _GradMode(_Mode):
     enabled = False
 
-    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+    def __new__(cls, function: Any = None, **options: Any) -> Any:
         return cls()(function) if callable(function) else super().__new__(cls)  # @no_grad, without parentheses
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from . import _dtypes
 from ._tensor import Tensor, method
 
 _PREFIX = "tensor("
-_UNSAID = (_dtypes.float32, _dtypes.int64, _dtypes.bool)  # the dtypes that the digits imply
+_UNSAID = (_dtypes.float32, _dtypes.int64, _dtypes.bool, _dtypes.complex64)  # the dtypes that the digits imply
 
 
 @method

@@ -18,6 +18,7 @@ import numpy as np
 from . import _dtypes
 from ._creation import tensor
 from ._dtypes import DeviceLike, dtype_named, require_cpu
+from ._ops.complex_numbers import view_as_complex, view_as_real
 from ._tensor import Tensor, function
 from .files import write_safetensors
 
@@ -35,6 +36,8 @@ class _Encoder:
         def inside(key: Any) -> str:
             return f"{path}/{key}" if path else str(key)
 
+        if isinstance(value, Tensor) and value.dtype is _dtypes.complex128:  # which safetensors does not have
+            return {"pairs": self._store(view_as_real(value.detach()), path)}
         if isinstance(value, Tensor):
             return {"tensor": self._store(value, path)}
         if isinstance(value, np.generic):
@@ -72,6 +75,7 @@ def _decode(value: Any, tensors: Mapping[str, Tensor]) -> Any:
     [(kind, content)] = value.items()
     decoders: dict[str, Callable[[], Any]] = {
         "tensor": lambda: tensors[content],
+        "pairs": lambda: view_as_complex(tensors[content]),
         "dtype": lambda: dtype_named(content),
         "tuple": lambda: tuple(_decode(content, tensors)),
         "dict": lambda: dict(_decode(content, tensors)),

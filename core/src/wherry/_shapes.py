@@ -73,9 +73,19 @@ def ordered(shape: Sequence[int], type: dtype, order: Sequence[int]) -> Layout:
     return Layout(shape, type, strides)
 
 
+def channels_last(shape: Sequence[int], type: dtype) -> Layout:
+    """For [batch, channels, ...]."""
+    return ordered(shape, type, [0, *range(2, len(shape)), 1])
+
+
+def lies_as(layout: Layout, other: Layout) -> bool:
+    """Whether two layouts of one shape put each element in the same place."""
+    return all(a == b or size == 1 for size, a, b in zip(layout.shape, layout.strides, other.strides, strict=True))
+
+
 def like(layout: Layout, type: dtype | None = None) -> Layout:
     """The layout for a result of the same shape: it keeps the memory order, and drops gaps and repeats."""
-    if layout.contiguous or 0 in layout.strides:
+    if layout.contiguous or (not layout.dense and 0 in layout.strides):
         return Layout(layout.shape, type or layout.dtype)
     return ordered(layout.shape, type or layout.dtype, memory_order(layout))
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from . import _native
-from ._dtypes import CPU, device
+from ._dtypes import CPU, INTEGRAL, device
 from ._shapes import wrap_dim
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,8 +63,11 @@ class Tensor(_native.TensorBase):
         strides = self._layout.strides
         return strides if dim is None else strides[wrap_dim("stride", dim, self.ndim)]
 
-    def is_contiguous(self) -> bool:
-        return self._layout.contiguous
+    def is_complex(self) -> bool:
+        return self.dtype.is_complex
+
+    def nelement(self) -> int:
+        return self.numel()
 
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
@@ -122,8 +126,14 @@ class Tensor(_native.TensorBase):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __contains__(self, element: Any) -> bool:
+        return bool((self == element).any())
+
     def __index__(self) -> int:
-        if self.dtype.is_floating_point or self.numel() != 1:
+        if self.dtype.category > INTEGRAL or self.numel() != 1:
             raise TypeError("only an integer tensor of one element can be an index or a size")
         return int(self.item())
 
@@ -146,6 +156,22 @@ class Tensor(_native.TensorBase):
         if not self.requires_grad:
             raise RuntimeError("register_hook: the tensor does not require grad")
         return RemovableHandle(self._hooks, hook)
+
+    def retain_grad(self) -> None:
+        """Fills `.grad` although this is no leaf."""
+        watched = weakref.ref(self)
+
+        def keep(gradient: Tensor) -> None:
+            if (tensor := watched()) is not None:
+                tensor.grad = gradient.clone() if tensor.grad is None else tensor.grad + gradient
+
+        if not self.requires_grad or not (self.is_leaf or self.__dict__.get("retains_grad")):
+            self.register_hook(keep)
+            self.retains_grad = True
+
+    def detach_(self) -> Self:
+        self._forget_history()
+        return self
 
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], Any]) -> RemovableHandle:
         """Calls `hook(tensor)` once in each backward pass, as soon as `.grad` is final."""

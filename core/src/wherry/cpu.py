@@ -5,6 +5,7 @@ from pathlib import Path
 from . import _native, _settings
 from ._cores import available_cores
 from ._op import OPS
+from .errors import UserError
 
 _MAX_THREADS = 1024
 
@@ -30,9 +31,7 @@ def set_instruction_set(name: str) -> None:
     """Uses the kernels for one of `instruction_sets()` from now on."""
     global _instruction_set, _library
     if name not in instruction_sets():
-        raise ValueError(
-            f"this machine cannot run the instruction set {name!r}; it has {', '.join(instruction_sets())}"
-        )
+        raise UserError(f"this machine cannot run the instruction set {name!r}; it has {', '.join(instruction_sets())}")
     _instruction_set, _library = name, _native.load_kernels(str(_library_path(name)))
     for op in OPS.values():
         _native.forget_plans(op)

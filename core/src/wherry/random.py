@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ._creation import family, finish, tensor
-from ._dtypes import DeviceLike, compute_dtype, float32, int64
+from ._dtypes import DeviceLike, compute_dtype, float32, float64, int64
 from ._dtypes import dtype as DType
 from ._ops import random as ops
+from ._ops.counting import searchsorted
 from ._ops.random import Generator, default_generator, next_seed
-from ._shapes import Shape
+from ._shapes import Shape, broadcast
 from ._tensor import Tensor, function, method, public
 
 __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
@@ -101,3 +102,53 @@ def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator |
 @public
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Any:
     return bernoulli_(input.new_empty(input.shape), input, generator=generator)
+
+
+@method
+def exponential_(input: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    uniform = ops.uniform(next_seed(generator), input.shape, float64)
+    return input.copy_((uniform + 2**-54).log() / -lambd)
+
+
+@method
+def random_(input: Tensor, from_: int, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+    return input.copy_(randint(*(0, from_) if to is None else (from_, to), input.shape, generator=generator))
+
+
+@function
+def randint_like(input: Tensor, low: int, high: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    return random_(input.new_empty(input.shape, dtype=dtype), low, high)
+
+
+@function
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Shape | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    given = [value for value in (mean, std) if isinstance(value, Tensor)]
+    shape = broadcast("normal", [value.shape for value in given]) if size is None else size
+    return (ops.normal(next_seed(generator), shape, given[0].dtype if given else float32) * std + mean).detach()
+
+
+@public
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    if input.ndim not in (1, 2) or num_samples < 1 or not input.size(-1):
+        raise RuntimeError(
+            f"multinomial: needs 1 or 2 dimensions and a positive number of samples, got {tuple(input.shape)} and {num_samples}"
+        )
+    weights = input.detach().double()
+    totals = weights.cumsum(-1)
+    if not ((weights >= 0).all(-1) & (totals[..., -1] > 0) & totals[..., -1].isfinite()).all():
+        raise RuntimeError("multinomial: the weights must be finite, not negative, and not all zero")
+    if replacement or num_samples == 1:
+        levels = ops.uniform(next_seed(generator), (*input.shape[:-1], num_samples), float64) * totals[..., -1:]
+        return (totals <= levels).sum(-1, True) if num_samples == 1 else searchsorted(totals, levels, right=True)
+    if num_samples > input.shape[-1]:
+        raise RuntimeError(f"multinomial: cannot draw {num_samples} of {input.shape[-1]} without replacement")
+    # The classes race with exponential clocks.
+    return (weights / exponential_(weights.clone(), generator=generator)).topk(num_samples).indices

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 from typing import Any
 
@@ -10,10 +12,20 @@ from .hardware import Hardware
 from .inference import Predictor
 from .job import Job, flag
 from .tasks import task_named
+from .tasks.task import Task
 from .training import loop
 from .training.folder import OutputFolder
 from .training.progress import Reporter, duration
 from .training.trainer import Trainer
+
+
+def _fingerprint(task: Task) -> str:
+    """Of the config and the start of each weight: enough to tell models apart, and quick however large they are."""
+    digest = hashlib.sha256(json.dumps(task.pretrained.config, sort_keys=True).encode())
+    for name, weight in task.model.state_dict().items():
+        if name not in task.new_weights:
+            digest.update(weight.reshape(-1)[:4096].numpy().tobytes())
+    return digest.hexdigest()
 
 
 def finetune(
@@ -35,7 +47,7 @@ def finetune(
     trainer = Trainer(started.model, started.loss, examples, job, hardware)
     identity = {
         "task": task,
-        "--model": started.pretrained.identity,
+        "model weights": _fingerprint(started),
         "training data": examples.digest(),
         "evaluation data": held_out and held_out.digest(),
         "steps": trainer.total_steps,

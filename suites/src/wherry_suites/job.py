@@ -32,8 +32,10 @@ class Recipe:
         self._require_counts("max_steps", "batch_size", "micro_batch_size")
         for option in ("epochs", "lr"):
             value = getattr(self, option)
-            if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
-                raise UserError(f"{flag(option)} must be a positive number, got {value!r}")
+            if value is not None and not (
+                isinstance(value, int | float) and 0 < value < (1e9 if option == "epochs" else math.inf)
+            ):
+                raise UserError(f"{flag(option)} must be a positive number within reason, got {value!r}")
         if not (isinstance(self.seed, int) and 0 <= self.seed < 2**32):
             raise UserError(f"--seed must be a whole number from 0 to {2**32 - 1}, got {self.seed!r}")
 

@@ -1,4 +1,5 @@
 import operator
+from itertools import product
 from math import inf, nan
 
 from .record import (
@@ -115,3 +116,65 @@ expression(
     dtypes=EVERY,
     differentiable=0,
 )
+
+for name in ("tan", "atan", "sinh", "cosh", "asinh", "erfc", "exp2", "deg2rad", "rad2deg"):
+    record(
+        name,
+        Call(T(3, 37, low=-1.4, high=1.4)),
+        Call(T()),
+        dtypes=NUMBERS,
+        edges=[Call(Values([0, nan, 20], constant=True))],
+    )
+for name in ("asin", "acos", "atanh", "logit"):
+    unary(name, Unit)
+for name in ("log2", "log10"):
+    unary(name, Positive, NUMBERS)
+unary("frac")
+record("acosh", Call(T(9, low=1.1, high=5)))
+record("nan_to_num", Call(T(3)), edges=[Call(SPECIAL), Call(SPECIAL, 1, 2, 3)])
+CORNERS = [
+    Values(pick, constant=True) for pick in zip(*product([0.0, -0.0, 1, -1, inf, -inf, nan], repeat=2), strict=True)
+]
+for name in ("atan2", "hypot", "logaddexp"):
+    record(name, *pairs(), edges=[Call(*CORNERS)])
+record(
+    "copysign",
+    *pairs(),
+    edges=[Call(Values([0, inf, nan, -1], constant=True), Values([-1, -0.0, 1, 0], constant=True))],
+)
+record("xlogy", *pairs(T, Positive), edges=[Call(*CORNERS)])
+record("logical_xor", *pairs(), dtypes=EVERY, differentiable=0)
+for name in ("bitwise_left_shift", "bitwise_right_shift"):
+    record(name, Call(T(9), Positive(9)), dtypes=INTEGERS, differentiable=0)
+record("addcmul", Call(T(3, 4), T(4), T(3, 1), value=0.5))
+record("addcdiv", Call(T(3, 4), T(4), Positive(3, 1), value=0.5))
+record(
+    "exact masked_fill",
+    Call(),
+    function=lambda library: library.tensor([2**24 + 1, 5]).masked_fill(library.tensor([False, True]), 0.0),
+    differentiable=0,
+)
+
+WIDE = T(2, 4, 9, low=-8, high=8)
+for name in "mish hardswish hardtanh relu6 leaky_relu elu celu selu softplus logsigmoid softsign tanhshrink".split():
+    record(f"nn.functional.{name}", Call(WIDE), edges=[Call(Values([0, 50, -50, 3, -3]))])
+for name, options in {
+    "leaky_relu": (0.3,),
+    "elu": (2.0,),
+    "celu": (0.5,),
+    "hardtanh": (-2, 0.5),
+    "threshold": (1, 7),
+}.items():
+    record(
+        f"{name} with options",
+        Call(WIDE),
+        function=lambda library, x, name=name, options=options: [
+            getattr(library.nn.functional, name)(x * 1, *options, inplace) for inplace in (False, True)
+        ],
+    )
+record("softplus with options", Call(WIDE), function=lambda library, x: library.nn.functional.softplus(x, 2, 5))
+# PyTorch's own has no second derivative, and a slope that is rounded to float32.
+record("nn.functional.hardsigmoid", Call(WIDE), reference=lambda library, x: library.nn.functional.relu6(x + 3) / 6)
+record("nn.functional.prelu", Call(WIDE, T(4)), Call(WIDE, T(1)))
+record("nn.functional.glu", Call(WIDE, 1))
+record("nn.functional.softmin", Call(WIDE, 1))

@@ -154,3 +154,52 @@ functional(
     Call(T(3, 4), T(6, 4), T(6, 2), is_causal=True),
     Call(T(1, 4, 3, 8), T(1, 2, 6, 8), T(1, 2, 6, 8), enable_gqa=True),
 )
+
+for name in ("l1_loss", "smooth_l1_loss", "huber_loss"):
+    functional(name, Call(T(3, 9), T(3, 9)), Call(T(9), T(9), reduction="none"))
+functional(
+    "binary_cross_entropy",
+    Call(Unit(3, 4), Unit(3, 4), Values([1, 2, 3, 4], constant=True)),
+    differentiable=1,
+    edges=[Call(Values([0, 1, 1]), Values([1, 0, 1], constant=True))],
+    bad=[Bad(RuntimeError, "probabilities", T(9), T(9))],
+)
+functional(
+    "binary_cross_entropy_with_logits",
+    Call(T(3, 4), Unit(3, 4), reduction="sum"),
+    Call(T(3, 2), Unit(3, 2), pos_weight=Values([2, 0.5], constant=True)),
+    edges=[Call(Values([90, -90, 0]), Values([0, 1, 1]))],
+    bad=[Bad(ValueError, "input's shape", T(3, 1), T(3))],
+)
+functional(
+    "kl_div", Call(T(3, 4), Unit(3, 4), reduction="batchmean"), Call(T(4), T(4), reduction="sum", log_target=True)
+)
+SIGNS = Values([1, -1, -1, 1], constant=True)
+functional("margin_ranking_loss", Call(T(4), T(4), SIGNS, 0.3))
+functional("cosine_embedding_loss", Call(T(4, 3), T(4, 3), SIGNS, -0.2))
+functional("triplet_margin_loss", Call(T(6, 3), T(6, 3), T(6, 3)), Call(T(6, 3), T(6, 3), T(6, 3), swap=True))
+functional("normalize", Call(T(3, 4)), Call(T(3, 4), 1, 0))
+functional("cosine_similarity", Call(T(3, 4), T(1, 4)))
+
+
+def recurrent(library, kind, x, *weights):
+    """Three steps through a layer with these weights, from a state that also gets a gradient."""
+    layer = getattr(library.nn, kind)(x.shape[-1], weights[1].shape[1], dtype=x.dtype)
+    for (name, _), weight in zip(list(layer.named_parameters()), weights, strict=False):
+        delattr(layer, name)
+        setattr(layer, name, weight)
+    output, last = layer(x, weights[4:] if kind == "LSTM" else weights[4])
+    return output, *(last if kind == "LSTM" else [last])
+
+
+for kind, gates in {"LSTM": 4, "GRU": 3, "RNN": 1}.items():
+    calls = [
+        Call(
+            kind,
+            T(3, batch, 4),
+            *(T(gates * size, *shape, low=-0.5, high=0.5) for shape in [(4,), (size,), (), ()]),
+            *[T(1, batch, size)] * (1 + (gates == 4)),
+        )
+        for batch, size in [(1, 5), (17, 19)]
+    ]
+    record(f"nn.{kind}", *calls, function=recurrent, dtypes=("float32", "float64"))

@@ -53,3 +53,29 @@ record(
     reference=lambda _, x, weight, bias, name: ACTIVATIONS[name](torch.nn.functional.linear(x, weight, bias)),
     bad=[Bad(ValueError, "no activation named 'add'", T(2), T(2, 2), None, "add")],
 )
+
+EQUATIONS = {
+    "ij,jk": [(2, 3), (3, 4)],
+    "bhqd,bhkd->bhqk": [(2, 3, 4, 5), (2, 3, 6, 5)],
+    "...ij,j...->i...": [(5, 1, 2, 3), (3, 4)],
+    "ii->i": [(3, 3)],
+    "iji": [(3, 2, 3)],
+    "ab,b,bc->": [(2, 3), (1,), (3, 4)],
+    "i,j->ji": [(2,), (3,)],
+    ",ij->j": [(), (2, 3)],
+}
+record(
+    "einsum",
+    *(Call(equation, *(T(*shape) for shape in shapes)) for equation, shapes in EQUATIONS.items()),
+    bad=[
+        Bad(RuntimeError, "sizes of j", "ij,jk", T(2, 3), T(4, 2)),
+        Bad(RuntimeError, "does not fit", "ij", T(2)),
+        Bad(RuntimeError, "output", "i->j", T(2)),
+    ],
+)
+record("tensordot", Call(T(2, 3, 4), T(3, 4, 5)), Call(T(2, 3, 4), T(4, 2), ([2, 0], [0, 1])))
+record("outer", Call(T(2), T(3)))
+record("inner", Call(T(2, 3), T(4, 3)))
+record("linalg.cross", Call(T(2, 3), T(2, 3)))
+record("addmm", Call(T(4), T(2, 3), T(3, 4), beta=0.5, alpha=2))
+record("baddbmm", Call(T(2, 2, 4), T(2, 2, 3), T(2, 3, 4), beta=0))

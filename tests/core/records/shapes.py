@@ -131,7 +131,7 @@ shaping(
     Call(T(3, 4), 1, Index(2, 6, high=4)),
     Call(T(3, 4), 0, Index(1, 4, high=3)),
     bad=[
-        Bad(IndexError, "negative", T(3), 0, Fixed([-1])),
+        Bad(IndexError, "index -1 is out of bounds", T(3), 0, Fixed([-1])),
         Bad(RuntimeError, "must fit", T(3, 4), 1, Index(4, 1, high=2)),
     ],
 )
@@ -166,3 +166,65 @@ record(
     dtypes=("float32", "float64", "int64"),
     differentiable=0,
 )
+
+expression(
+    "transposed copies",
+    lambda x, *order: x.permute(*order).contiguous(),
+    Call(T(70, 37), 1, 0),
+    Call(T(2, 9, 3, 21), 0, 3, 2, 1),
+    Call(T(3, 5, 67), 2, 0, 1),
+    dtypes=SOME,
+)
+shaping("diagonal", Call(T(3, 4)), Call(T(3, 2, 5), 1, 0, 2), Call(T(3, 4), -2), Call(T(3, 4), 9))
+shaping("Tensor.unfold", Call(T(2, 7), 1, 3, 2), Call(T(5, 2), 0, 2, 1))
+shaping("movedim", Call(T(2, 3, 4), 0, -1), Call(T(2, 3, 4), (0, 1), (2, 0)))
+shaping("ravel", Call(T(2, 3)))
+shaping("tensor_split", Call(T(7, 2), 3), Call(T(2, 7), [1, 5], 1))
+shaping("broadcast_tensors", Call(T(3, 1), T(4)))
+shaping("meshgrid", Call(T(2), T(3), T(), indexing="ij"), Call([T(2), T(3)], indexing="xy"))
+for name in ("triu", "tril"):
+    shaping(name, Call(T(3, 5)), Call(T(2, 4, 3), 1), Call(T(4, 4), -2), Call(T(2, 2), 9), Call(T(0, 2)))
+shaping("diag", Call(T(3)), Call(T(3), -1), Call(T(3, 4), 1))
+shaping("diag_embed", Call(T(2, 3)), Call(T(2, 3), 1, 0, 2))
+record("trace", Call(T(3, 4)), dtypes=("float32", "float64", "int64"))
+shaping("Tensor.repeat", Call(T(2, 3), 2, 1, 3), Call(T(), 2), Call(T(2), 0))
+shaping("tile", Call(T(2, 3), (2,)))
+shaping("repeat_interleave", Call(T(2, 3), 2), Call(T(2, 3), 3, 0), Call(T(2, 3), Fixed([2, 0, 1]), 1))
+shaping("roll", Call(T(3, 4), 5), Call(T(3, 4), (1, -1), (0, 1)), Call(T(0), 1, 0))
+shaping("diff", Call(T(3, 5)), Call(T(4, 2), 2, 0))
+for name in ("vstack", "hstack"):
+    shaping(name, Call([T(3), T(3)]), Call([T(2, 3), T(2, 3)]))
+record(
+    "nn.functional.pad",
+    Call(T(2, 3), (1, 2)),
+    Call(T(2, 3, 4), (1, -1, -2, 3), value=1),
+    *(Call(T(2, 3, 4, 5), (1, 3, 2, 0), mode) for mode in ("reflect", "replicate", "circular")),
+    bad=[Bad(RuntimeError, "too wide", T(1, 3), (3, 0), "reflect"), Bad(RuntimeError, "cuts more", T(3), (-2, -2))],
+)
+DISTINCT = Fixed([[2, 0], [1, 3]])
+shaping(
+    "scatter",
+    Call(T(3, 4), 1, DISTINCT, T(2, 2)),
+    Call(T(4, 2), 0, DISTINCT, 1),
+    bad=[Bad(IndexError, "out of bounds", T(2, 2), 1, DISTINCT, 1)],
+)
+expression(
+    "scatter from a larger source",
+    lambda x, source: x.scatter(1, (x[:2, :2] > 9).long() + (x[0, :2] < 9).cumsum(0), source),
+    Call(T(3, 4, constant=True), T(3, 3, constant=True)),
+)
+record(
+    "scatter_add", Call(T(3, 4), 1, Index(3, 9, high=4), T(3, 9)), Call(T(3), 0, Index(9, high=3), T(9)), dtypes=NUMBERS
+)
+shaping("take_along_dim", Call(T(3, 4), Index(1, 2, high=4), 1))
+shaping("take", Call(T(3, 4), Index(2, 5, high=12)))
+shaping("masked_select", Call(T(3, 4), Mask(3, 4)), Call(T(3, 4), Mask(4)))
+shaping("masked_scatter", Call(T(3, 4), Mask(4), T(12)))
+record(
+    "index_put",
+    Call(T(3, 4), (Index(9, high=3), Index(9, high=4)), T(9), True),
+    Call(T(3, 4), (Mask(3),), T(4)),
+    dtypes=NUMBERS,
+)
+shaping("index_copy", Call(T(3, 4), 1, Fixed([3, 1]), T(3, 2)))
+shaping("index_fill", Call(T(3, 4), 1, Fixed([3, 1]), 1))

@@ -67,6 +67,13 @@ def clamp_max(input: Value, max: Value) -> Any:
     return minimum(input, max)
 
 
+@formula(
+    ARITHMETIC, public=False, input=Fused(lambda grad, input, min, max: where((input >= min) & (input <= max), grad, 0))
+)
+def clamp_between(input: Value, min: Value, max: Value) -> Any:
+    return minimum(maximum(input, min), max)
+
+
 # Arithmetic
 
 
@@ -78,6 +85,22 @@ def add(input: Value, other: Value) -> Value:
 @formula(ARITHMETIC, public=False, input=_same, other=lambda grad: neg(grad))
 def sub(input: Value, other: Value) -> Value:
     return input - other
+
+
+@formula(
+    ARITHMETIC,
+    public=False,
+    input=_same,
+    other=lambda grad, factor: grad * factor,
+    factor=lambda grad, other: grad * other,
+)
+def multiply_add(input: Value, other: Value, factor: Value) -> Value:
+    return input + other * factor
+
+
+@formula(FLOATING, input=Fused(lambda grad, input, out: grad * sign(input) * sign(out)), other=_flat)
+def copysign(input: Value, other: Value) -> Value:
+    return primitive("copysign", input, other)
 
 
 @formula(ARITHMETIC, folds=True, input=lambda grad, other: grad * other, other=lambda grad, input: grad * input)
@@ -204,6 +227,11 @@ def round(input: Value) -> Value:
     return primitive("rint", input) if input.is_float else input
 
 
+@formula(FLOATING, input=_same)
+def frac(input: Value) -> Any:
+    return input - trunc(input)
+
+
 # Exponentials and their kin
 
 
@@ -247,57 +275,107 @@ def erf(input: Value) -> Value:
     return primitive("erf", input)
 
 
-# Activations
+@formula(FLOATING, input=Fused(lambda grad, input: grad * (-2 / math.sqrt(math.pi)) * exp(-input * input)))
+def erfc(input: Value) -> Value:
+    return primitive("erfc", input)
 
 
-@formula(FLOATING, input=Fused(lambda grad, out: grad * out * (1 - out)))
-def sigmoid(input: Value) -> Any:
-    return 1 / (1 + exp(-input))
+@formula(FLOATING, input=Fused(lambda grad, out: grad * out * math.log(2)))
+def exp2(input: Value) -> Value:
+    return primitive("exp2", input)
 
 
-@formula(ARITHMETIC, input=Fused(lambda grad, out: where(out <= 0, 0, grad)))
-def relu(input: Value) -> Value:
-    return select(input < 0, 0, input)
+@formula(FLOATING, input=Fused(lambda grad, input: grad / (input * math.log(2))))
+def log2(input: Value) -> Value:
+    return primitive("log2", input)
 
 
-def _silu_slope(input: Any) -> Any:
-    gate = sigmoid(input)
-    return gate * (1 + input * (1 - gate))
+@formula(FLOATING, input=Fused(lambda grad, input: grad / (input * math.log(10))))
+def log10(input: Value) -> Value:
+    return primitive("log10", input)
 
 
-@formula(FLOATING, public=False, input=Fused(lambda grad, input: grad * _silu_slope(input)))
-def silu(input: Value) -> Any:
-    return input / (1 + exp(-input))
+@formula(
+    FLOATING,
+    input=Fused(lambda grad, input, other: grad / (1 + exp(other - input))),
+    other=Fused(lambda grad, input, other: grad / (1 + exp(input - other))),
+)
+def logaddexp(input: Value, other: Value) -> Any:
+    return maximum(input, other) + log1p(exp(select(input == other, 0, -abs(input - other))))
 
 
-def _normal_below(input: Any) -> Any:
-    return 0.5 + 0.5 * erf(input * math.sqrt(0.5))
+@formula(
+    FLOATING,
+    input=Fused(lambda grad, input, other: where((input == 0) & (other <= 0), 0, grad * log(other))),
+    other=Fused(lambda grad, input, other: grad * input / other),
+)
+def xlogy(input: Value, other: Value) -> Value:
+    return select((input == 0) & (other == other), 0, input * log(other))
 
 
-def _gelu_slope(input: Any) -> Any:
-    return _normal_below(input) + input * exp(-0.5 * input * input) * (1 / math.sqrt(2 * math.pi))
+@formula(FLOATING, input=Fused(lambda grad, out: grad * (1 + out * out)))
+def tan(input: Value) -> Value:
+    return primitive("tan", input)
 
 
-@formula(FLOATING, public=False, input=Fused(lambda grad, input: grad * _gelu_slope(input)))
-def gelu(input: Value) -> Any:
-    return input * _normal_below(input)
+@formula(FLOATING, input=Fused(lambda grad, input: grad * rsqrt(1 - input * input)))
+def asin(input: Value) -> Any:
+    return atan(input / sqrt((1 - input) * (1 + input)))
 
 
-_GELU_LINEAR, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
+@formula(FLOATING, input=Fused(lambda grad, input: -grad * rsqrt(1 - input * input)))
+def acos(input: Value) -> Any:
+    return 2 * atan(sqrt((1 - input) / (1 + input)))
 
 
-def _gelu_tanh_gate(input: Any) -> Any:
-    return 0.5 + 0.5 * tanh(input * (_GELU_LINEAR + _GELU_CUBIC * input * input))
+@formula(FLOATING, input=Fused(lambda grad, input: grad / (1 + input * input)))
+def atan(input: Value) -> Value:
+    return primitive("atan", input)
 
 
-def _gelu_tanh_slope(input: Any) -> Any:
-    gate = _gelu_tanh_gate(input)
-    return gate + 2 * input * gate * (1 - gate) * (_GELU_LINEAR + 3 * _GELU_CUBIC * input * input)
+def _over_squared_distance(numerator: Any, input: Any, other: Any) -> Any:
+    return where((input == 0) & (other == 0), 0, numerator / (input * input + other * other))
 
 
-@formula(FLOATING, public=False, input=Fused(lambda grad, input: grad * _gelu_tanh_slope(input)))
-def gelu_tanh(input: Value) -> Any:
-    return input * _gelu_tanh_gate(input)
+@formula(
+    FLOATING,
+    input=Fused(lambda grad, input, other: _over_squared_distance(grad * other, input, other)),
+    other=Fused(lambda grad, input, other: _over_squared_distance(-grad * input, input, other)),
+)
+def atan2(input: Value, other: Value) -> Value:
+    rise, run = abs(input), abs(other)
+    angle = atan(select(rise == 0, select(run == run, rise, run), select(rise == run, 1, rise / run)))
+    return primitive("copysign", select(primitive("copysign", 1, other) < 0, math.pi - angle, angle), input)
+
+
+@formula(FLOATING, input=lambda grad, input, out: grad * input / out, other=lambda grad, other, out: grad * other / out)
+def hypot(input: Value, other: Value) -> Value:
+    return primitive("hypot", input, other)
+
+
+@formula(FLOATING, input=lambda grad, input: grad * cosh(input))
+def sinh(input: Value) -> Value:
+    return primitive("sinh", input)
+
+
+@formula(FLOATING, input=lambda grad, input: grad * sinh(input))
+def cosh(input: Value) -> Value:
+    return primitive("cosh", input)
+
+
+@formula(FLOATING, input=Fused(lambda grad, input: grad * rsqrt(input * input + 1)))
+def asinh(input: Value) -> Value:
+    return primitive("asinh", input)
+
+
+@formula(FLOATING, input=Fused(lambda grad, input: grad * rsqrt(input * input - 1)))
+def acosh(input: Value) -> Value:
+    return primitive("acosh", input)
+
+
+@formula(FLOATING, input=Fused(lambda grad, input: grad / (1 - input * input)))
+def atanh(input: Value) -> Value:
+    return primitive("copysign", 0.5 * log1p(2 * abs(input) / (1 - abs(input))), input)
 
 
 # Comparisons and logic
@@ -363,6 +441,11 @@ def logical_or(input: Value, other: Value) -> Value:
     return (input != 0) | (other != 0)
 
 
+@formula(PREDICATE)
+def logical_xor(input: Value, other: Value) -> Value:
+    return (input != 0) != (other != 0)
+
+
 @formula(BITWISE)
 def bitwise_and(input: Value, other: Value) -> Value:
     return input & other
@@ -376,3 +459,15 @@ def bitwise_or(input: Value, other: Value) -> Value:
 @formula(BITWISE)
 def bitwise_xor(input: Value, other: Value) -> Value:
     return input ^ other
+
+
+@formula(BITWISE)
+def bitwise_left_shift(input: Value, other: Value) -> Value:
+    width = 32 if input.type == "int32" else 64
+    return select((other < 0) | (other >= width), 0, input << (other & (width - 1)))
+
+
+@formula(BITWISE)
+def bitwise_right_shift(input: Value, other: Value) -> Value:
+    width = 32 if input.type == "int32" else 64
+    return input >> select((other < 0) | (other >= width), width - 1, other)

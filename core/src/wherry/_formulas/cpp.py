@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from . import approximations, catalogue  # noqa: F401  (importing the catalogue declares its formulas)
+from . import activations, approximations, catalogue  # noqa: F401  (importing a module declares its formulas)
 from .language import FORMULAS, Formula, Kind, Value
 
 _TYPES = {"bool": "bool", "int32": "int32_t", "int64": "int64_t", "float32": "float", "float64": "double"}
@@ -21,7 +21,8 @@ def _constant(value: float, type: str) -> str:
 class _Body:
     """The statements of one function, each assigning a fresh name."""
 
-    def __init__(self, names: dict[Value, str]) -> None:
+    def __init__(self, names: dict[Value, str], quick: bool) -> None:
+        self.forms = approximations.FLOAT32 | (approximations.PARTIAL_FLOAT32 if quick else {})
         self.names = names
         self.lines: list[str] = []
         self.known: dict[str, str] = {}
@@ -34,8 +35,8 @@ class _Body:
         return self.names[value]
 
     def _define(self, value: Value) -> str:
-        if value.type == "float32" and value.operation in approximations.FLOAT32:
-            return self.name_of(approximations.FLOAT32[value.operation](*value.operands), value.type)
+        if value.type == "float32" and value.operation in self.forms:
+            return self.name_of(self.forms[value.operation](*value.operands), value.type)
         symbols = [operand for operand in value.operands if isinstance(operand, Value)]
         constant_type = symbols[0].type if value.type == "bool" and value.operation != "select" else value.type
         operands = [self.name_of(operand, constant_type) for operand in value.operands]
@@ -53,12 +54,12 @@ class _Body:
         return self.known[expression]
 
 
-def _function(formula: Formula, type: str) -> str:
+def _function(formula: Formula, type: str, quick: bool = False) -> str:
     inputs, result = formula.trace(type)
-    body = _Body(dict(zip(inputs, formula.parameters, strict=True)))
+    body = _Body(dict(zip(inputs, formula.parameters, strict=True)), quick)
     returned = body.name_of(result, type)
     parameters = ", ".join(f"{_TYPES[type]} {name}" for name in formula.parameters)
-    head = f"[[gnu::always_inline]] inline {_TYPES[result.type]} {formula.name}_{type}({parameters})"
+    head = f"[[gnu::always_inline]] inline {_TYPES[result.type]} {formula.name}_{type}{'_quick' * quick}({parameters})"
     return f"{head} {{\n{''.join(body.lines)}  return {returned};\n}}\n"
 
 
@@ -66,8 +67,14 @@ def _variants() -> Iterator[tuple[Formula, str]]:
     return ((formula, type) for formula in FORMULAS.values() for type in formula.kind.types)
 
 
+def _has_quick_form(formula: Formula, type: str) -> bool:
+    exact = _function(formula, type)
+    return type == "float32" and any(f"primitive::{name}(" in exact for name in approximations.PARTIAL_FLOAT32)
+
+
 def header() -> str:
     functions = "".join(_function(formula, type) for formula, type in _variants())
+    functions += "".join(_function(*variant, quick=True) for variant in _variants() if _has_quick_form(*variant))
     return f'{_BANNER}#pragma once\n#include "cpu/primitives.h"\nnamespace wherry::formula {{\n{functions}}}\n'
 
 
@@ -76,10 +83,12 @@ def loops() -> str:
     for formula, type in _variants():
         name, element = f"{formula.name}_{type}", _TYPES[type]
         result = "uint8_t" if formula.kind is Kind.PREDICATE else element
+        run = f"run_loop<{element}, {result}, formula::{name}>"
+        if _has_quick_form(formula, type):
+            run = f"run_checked_loop<formula::{name}_quick, formula::{name}>"
         text += (
             f"WHERRY_EXPORT void wherry_loop_{name}(char* const* arrays, int64_t count) {{\n"
-            f"  primitive::run_loop<{element}, {result}, formula::{name}>"
-            f"(arrays, count, std::make_index_sequence<{len(formula.parameters)}>());\n}}\n"
+            f"  primitive::{run}(arrays, count, std::make_index_sequence<{len(formula.parameters)}>());\n}}\n"
         )
         if formula.folds:
             text += (

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _dtypes
-from .._dtypes import DeviceLike, require_cpu
+from .._dtypes import DeviceLike, memory_format, require_cpu
 from .._dtypes import dtype as DType
 from .._native import Layout
 from .._op import Operand, op
 from .._plans import Plan, copying, kernel
-from .._shapes import Shape, like
+from .._shapes import Shape, channels_last, lies_as, like
 from .._tensor import Tensor, method, public
 
 
@@ -40,15 +40,31 @@ def copy_like(input: Tensor, layout: Layout) -> Any:
     return convert(input, None, like(layout).strides)
 
 
+def _strides_for(input: Tensor, order: memory_format) -> Shape | None:
+    if order is memory_format.channels_last and input.ndim != 4:
+        raise RuntimeError(f"channels_last: needs 4 dimensions, got {input.ndim}")
+    if order is memory_format.preserve_format:
+        return None
+    return (channels_last if order is memory_format.channels_last else Layout)(input.shape, input.dtype).strides
+
+
 @public
-def clone(input: Tensor) -> Any:
-    return convert(input)
+def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
+    return convert(input, None, memory_format and _strides_for(input, memory_format))
 
 
 @method
-def contiguous(input: Tensor) -> Any:
-    layout = input._layout
-    return input if layout.contiguous else convert(input, None, Layout(layout.shape, layout.dtype).strides)
+def is_contiguous(input: Tensor, memory_format: memory_format | None = None) -> bool:
+    if memory_format is _dtypes.memory_format.channels_last:
+        return input.ndim == 4 and lies_as(input._layout, channels_last(input.shape, input.dtype))
+    return input._layout.contiguous
+
+
+@method
+def contiguous(input: Tensor, memory_format: memory_format | None = None) -> Tensor:
+    if is_contiguous(input, memory_format):
+        return input
+    return convert(input, None, _strides_for(input, memory_format or _dtypes.memory_format.contiguous_format))
 
 
 def parse_target(targets: tuple[Any, ...], dtype: DType | None, device: DeviceLike) -> DType | None:
@@ -70,7 +86,10 @@ def to(
     device: DeviceLike = None,
     non_blocking: bool = False,  # a copy within the CPU has nothing to overlap with
     copy: bool = False,
-) -> Any:
+    memory_format: memory_format | None = None,
+) -> Tensor:
+    if memory_format not in (None, _dtypes.memory_format.preserve_format):
+        input = contiguous(input, memory_format)
     dtype = parse_target(targets, dtype, device)
     return convert(input, dtype) if copy or dtype not in (None, input.dtype) else input
 
@@ -78,6 +97,11 @@ def to(
 @method
 def type_as(input: Tensor, other: Tensor) -> Any:
     return to(input, other.dtype)
+
+
+@method
+def type(input: Tensor, dtype: DType) -> Tensor:
+    return to(input, dtype=dtype)
 
 
 @method

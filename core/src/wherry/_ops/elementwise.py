@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _dtypes, _native
 from .._dtypes import common_dtype, compute_dtype
-from .._formulas import catalogue
+from .._formulas import activations, catalogue  # noqa: F401  (importing a module declares its formulas)
 from .._formulas.language import FORMULAS, Formula, Kind
 from .._native import Layout
 from .._op import Op, Parameter, Role
 from .._plans import Plan, copying, kernel, loop
 from .._shapes import broadcast, describe, expands_to, like
 from .._tensor import Tensor, function, method, public
+from . import complex_numbers
 from .writes import record_as, require_writable
 
 OPERATORS: dict[str, Callable[..., Any]] = {}  # by the formula's name, with "_" for the in-place form
@@ -21,10 +24,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {}  # by the formula's name, with "_"
 _NOT_FOR_BOOL = {"sub": "use ^ or logical_xor", "neg": "use ~ or logical_not"}
 
 
-def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan:
+def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan | None:
     name = formula.name + "_" * in_place
     shape = broadcast(name, [operand.shape for operand in operands])
     common = common_dtype(operands)
+    if common.is_complex:
+        return None
     if formula.kind is Kind.FLOATING and not common.is_floating_point:
         common = _dtypes.float32
     if formula.kind is Kind.BITWISE and common.is_floating_point:
@@ -51,10 +56,10 @@ def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan:
             raise RuntimeError(f"{name}: a result of {result} cannot be stored in a tensor of {output.dtype}")
         require_writable(name, output)
     else:
-        whole = next((x for x in operands if x.shape == shape and 0 not in x.strides), None)
+        whole = next((x for x in operands if x.shape == shape and (x.dense or 0 not in x.strides)), None)
         output = like(whole, result) if whole else Layout(shape, result)
     settings = [loop(formula.name, compute), compute.code, computed.code, *_native.loop_nest([*operands, output])]
-    return kernel("elementwise", [0 if in_place else output], settings, inputs=inputs)
+    return kernel("elementwise", [0 if in_place else output], settings, inputs=inputs, pointwise=True)
 
 
 def _declare(formula: Formula, in_place: bool) -> Op:
@@ -68,6 +73,7 @@ def _declare(formula: Formula, in_place: bool) -> Op:
         differentiable=formula.kind not in (Kind.PREDICATE, Kind.BITWISE),
     )
     OPERATORS[declared.__name__] = declared
+    declared.plain(functools.partial(complex_numbers.apply, formula.name, in_place))
     return declared
 
 
@@ -102,10 +108,10 @@ def _both_forms(name: str, make: Callable[[str], Callable[..., Any]]) -> None:
 
 def _scaled(name: str) -> Callable[[str], Callable[..., Any]]:
     def make(suffix: str) -> Callable[..., Any]:
-        apply = OPERATORS[name + suffix]
+        apply, scaled, sign = OPERATORS[name + suffix], OPERATORS["multiply_add" + suffix], 1 if name == "add" else -1
 
         def form(input: Tensor, other: Tensor | float, *, alpha: float = 1) -> Tensor:
-            result: Tensor = apply(input, other if alpha == 1 else other * alpha)
+            result: Tensor = apply(input, other) if alpha == 1 else scaled(input, other, sign * alpha)
             return result
 
         return form
@@ -145,6 +151,8 @@ def _clamp(suffix: str) -> Callable[..., Any]:
     def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Any:
         if min is None and max is None:
             raise RuntimeError("clamp: needs min, max or both")
+        if isinstance(min, int | float) and isinstance(max, int | float):
+            return OPERATORS["clamp_between" + suffix](input, min, max)
         raised = input if min is None else OPERATORS["clamp_min" + suffix](input, min)
         return raised if max is None else OPERATORS["clamp_max" + suffix](raised, max)
 
@@ -155,6 +163,13 @@ def _bitwise_not(suffix: str) -> Callable[..., Any]:
     return lambda input: OPERATORS["bitwise_xor" + suffix](input, True if input.dtype is _dtypes.bool else -1)
 
 
+def _add_combined(suffix: str, combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
+    def form(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+        return OPERATORS["multiply_add" + suffix](input, combine(tensor1, tensor2), value)
+
+    return form
+
+
 _both_forms("add", _scaled("add"))
 _both_forms("sub", _scaled("sub"))
 _both_forms("div", _div)
@@ -162,6 +177,18 @@ _both_forms("pow", _pow)
 _both_forms("clamp", _clamp)
 _both_forms("clip", _clamp)
 _both_forms("bitwise_not", _bitwise_not)
+_both_forms("addcmul", lambda suffix: _add_combined(suffix, lambda a, b: a * b))
+_both_forms("addcdiv", lambda suffix: _add_combined(suffix, lambda a, b: a / b))
+for _alias, _name in {
+    "multiply": "mul",
+    "negative": "neg",
+    "absolute": "abs",
+    "arctan": "atan",
+    "arctan2": "atan2",
+}.items():
+    public(OPERATORS[_name], _alias)
+method(OPERATORS["bitwise_left_shift"], "__lshift__")
+method(OPERATORS["bitwise_right_shift"], "__rshift__")
 method(catalogue.neg.op, "__neg__")
 method(catalogue.abs.op, "__abs__")
 method(_bitwise_not(""), "__invert__")
@@ -174,7 +201,9 @@ def _require_mask(name: str, mask: Tensor) -> None:
 
 
 @function
-def where(condition: Tensor, input: Tensor | float, other: Tensor | float) -> Any:
+def where(condition: Tensor, input: Tensor | float | None = None, other: Tensor | float | None = None) -> Any:
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
     _require_mask("where", condition)
     return catalogue.where.op(condition, input, other)
 
@@ -185,7 +214,9 @@ method(lambda input, condition, other: where(condition, input, other), "where")
 @public
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | float) -> Any:
     _require_mask("masked_fill", mask)
-    return catalogue.where.op(mask, value, input).to(input.dtype)
+    if isinstance(value, Tensor) or not input.dtype.is_floating_point:
+        value = value.to(input.dtype) if isinstance(value, Tensor) else input.new_full((), value)
+    return catalogue.where.op(mask, value, input)
 
 
 @method
@@ -198,10 +229,31 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | float) -> Any:
 
 
 @public
+def nan_to_num(input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    if not input.dtype.is_floating_point:
+        return input.clone()
+    largest = _dtypes.finfo(input.dtype).max
+    input = masked_fill(
+        masked_fill(input, input == math.inf, largest if posinf is None else posinf), input.isnan(), nan
+    )
+    return masked_fill(input, input == -math.inf, -largest if neginf is None else neginf)
+
+
+@public
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    input = input if eps is None else input.clamp(eps, 1 - eps)
+    return (input / (1 - input)).log()
+
+
+public(lambda input: input * (math.pi / 180), "deg2rad")
+public(lambda input: input * (180 / math.pi), "rad2deg")
+
+
+@public
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
     if input.dtype is not other.dtype:
         raise RuntimeError(f"isclose: the dtypes must match, got {input.dtype} and {other.dtype}")
-    a, b = (x.detach() if x.dtype.is_floating_point else x.double() for x in (input, other))
+    a, b = (x.detach() if x.dtype.category >= _dtypes.FLOATING else x.double() for x in (input, other))
     distance = (a - b).abs()
     close = (input == other) | (distance.isfinite() & (distance <= atol + rtol * b.abs()))
     return close | (a.isnan() & b.isnan()) if equal_nan else close

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,20 @@ import numpy as np
 from .. import _dtypes, _native
 from .._creation import as_tensor
 from .._dtypes import compute_dtype, int64
+from .._dtypes import dtype as DType
 from .._native import Layout
 from .._op import Layouts, op
-from .._plans import Plan, kernel, library, loop, staged
+from .._plans import Plan, kernel, library, loop, staged, widened
 from .._shapes import Shape, broadcast, describe, expands_to, split_at, wrap_dim
 from .._tensor import Tensor, method, public
+from .complex_numbers import complex
 from .copies import filled
-from .writes import require_writable, write
+from .joins import stack
+from .views import broadcast_tensors
+from .writes import on_a_copy, require_writable
 
 
-def _require_indices(name: str, index: Layout) -> None:
+def require_indices(name: str, index: Layout) -> None:
     if index.dtype not in (_dtypes.int32, int64):
         raise IndexError(f"{name}: indices must be int32 or int64, got {index.dtype}")
 
@@ -34,7 +38,7 @@ def _taken_shape(table: Layout, index: Layout, dim: int) -> Shape:
 @op()
 def take(table: Layout, index: Layout, dim: int, frozen: int = -1) -> Plan:
     """Replaces dimension `dim` by those of `index`. Slice `frozen` gets no gradient."""
-    _require_indices("index", index)
+    require_indices("index", index)
     output = Layout(_taken_shape(table, index, dim), table.dtype)
     return kernel("take", [output], split_at(table.shape, dim), inputs=[staged(table), staged(index, int64)])
 
@@ -47,7 +51,7 @@ def _(grad: Tensor, table_layout: Layout, index: Tensor, dim: int, frozen: int, 
 @op(mutates=["table"])
 def add_at_(table: Layout, index: Layout, slices: Layout, dim: int, frozen: int = -1) -> Plan:
     """The reverse of `take`, on a contiguous table."""
-    _require_indices("index_add", index)
+    require_indices("index_add", index)
     if not table.contiguous or slices.shape != _taken_shape(table, index, dim):
         raise RuntimeError(
             f"index_add: the source must hold one slice for each index, got {describe(table, index, slices)}"
@@ -57,12 +61,7 @@ def add_at_(table: Layout, index: Layout, slices: Layout, dim: int, frozen: int 
     return kernel("add_at", [0], settings, inputs=[None, staged(index, int64), staged(slices)])
 
 
-@op()
-def add_at(table: Layout, index: Layout, slices: Layout, dim: int, frozen: int = -1) -> Plan:
-    def run(table: Tensor, *rest: Any) -> Any:
-        return add_at_(table.new_empty(table.shape).copy_(table), *rest)
-
-    return _native.library_plan(run, [Layout(table.shape, table.dtype)])
+add_at = on_a_copy(add_at_, "add_at")
 
 
 @add_at.derivative("slices")
@@ -72,7 +71,6 @@ def _(grad: Tensor, index: Tensor, dim: int, frozen: int) -> Any:
 
 
 add_at.derive(table=lambda grad: grad)
-add_at_.recorded(lambda table, *rest: write("index_add_", table, add_at(table, *rest), from_target=True))
 
 
 def _vector(name: str, index: Tensor) -> Any:
@@ -93,86 +91,148 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return add_at(input, _vector("index_add", index), source, wrap_dim("index_add", dim, input.ndim))
 
 
-@method
-def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Any:
-    return input.copy_(index_add(input, dim, index, source, alpha=alpha))
-
-
 # Single elements, by one index tensor for each leading dimension
 
 
 def _picked_shape(input: Layout, indices: Layouts) -> Shape:
     for index in indices:
-        _require_indices("index", index)
+        require_indices("index", index)
     try:
         return *broadcast("index", [index.shape for index in indices]), *input.shape[len(indices) :]
     except RuntimeError as error:
         raise IndexError(*error.args) from None
 
 
+def _element_settings(table: Layout, indices: Layouts, other: Layout, shape: Shape) -> list[int]:
+    """For native/cpu/gather.cpp. The indices are int64, and `other` broadcasts to the picked `shape`."""
+    count, rest = len(indices), table.ndim - len(indices)
+    window = Layout(shape, table.dtype, (0,) * (len(shape) - rest) + table.strides[count:])
+    spread = [Layout(index.shape + (1,) * rest, int64, index.strides + (0,) * rest) for index in indices]
+    dims = [n for dim in range(count) for n in (table.shape[dim], table.strides[dim])]
+    return [count, True, *dims, *_native.loop_nest([window, *spread, other, Layout(shape, table.dtype)])]
+
+
+def in_dtype(input: Layout, dtype: DType) -> tuple[Layout, Plan | None]:
+    """An operand as a kernel will see it, and the copy that converts it, if any."""
+    return (input, None) if input.dtype is dtype else (Layout(input.shape, dtype), staged(input, dtype))
+
+
 @op()
 def pick(input: Layout, indices: Layouts) -> Plan:
-    return library(operator.getitem, Layout(_picked_shape(input, indices), input.dtype))
+    output = Layout(_picked_shape(input, indices), input.dtype)
+    wide, copies = zip(*(in_dtype(index, int64) for index in indices), strict=True)
+    return kernel(
+        "gather", [output], _element_settings(input, list(wide), output, output.shape), inputs=[None, *copies]
+    )
 
 
-@op()
-def put(input: Layout, indices: Layouts, values: Layout, accumulate: bool) -> Plan:
-    if not expands_to(values.shape, _picked_shape(input, indices)):
-        picked = _picked_shape(input, indices)
-        raise RuntimeError(f"index: the value must broadcast to what is indexed, got {describe(values)} and {picked}")
-
-    def run(array: Any, indices: Any, values: Any, accumulate: bool) -> Any:
-        result = array.copy()
-        (np.add.at if accumulate else operator.setitem)(result, indices, values)
-        return result
-
-    return library(run, Layout(input.shape, input.dtype))
+def scatter_kernel(name: str, input: Layout, accumulate: bool) -> str | None:
+    """None if the sums must be taken in another dtype."""
+    require_writable(name, input)
+    if not accumulate:
+        return "scatter"
+    return None if input.dtype.is_complex or widened(input.dtype) is not input.dtype else "scatter_add"
 
 
+def accumulate_widened(add: Callable[[Tensor, Tensor], Tensor], input: Tensor, values: Tensor) -> Any:
+    if input.dtype.is_complex:
+        return input.copy_(complex(add(input.real, values.real), add(input.imag, values.imag)))
+    return input.copy_(add(input.to(widened(input.dtype)), values))
+
+
+@op(mutates=["input"])
+def put_(input: Layout, indices: Layouts, values: Layout, accumulate: bool = False) -> Plan | None:
+    shape = _picked_shape(input, indices)
+    if not expands_to(values.shape, shape):
+        raise RuntimeError(f"index: the value must broadcast to what is indexed, got {describe(values)} and {shape}")
+    if not (name := scatter_kernel("index", input, accumulate)):
+        return None
+    (*wide, values), copies = zip(
+        *(in_dtype(index, int64) for index in indices), in_dtype(values, input.dtype), strict=True
+    )
+    return kernel(name, [0], _element_settings(input, wide, values, shape), inputs=[None, *copies])
+
+
+put = on_a_copy(put_, "put")
+put_.plain(lambda input, indices, values, _: accumulate_widened(lambda x, v: put(x, indices, v, True), input, values))
 pick.derive(
-    input=lambda grad, input_layout, indices: put(filled(0, input_layout.shape, grad.dtype), indices, grad, True)
+    input=lambda grad, input_layout, indices, into: put_(
+        filled(0, input_layout.shape, grad.dtype) if into is None else into, indices, grad, True
+    )
 )
 put.derive(
-    input=lambda grad, indices, accumulate: grad if accumulate else put(grad, indices, grad.new_zeros(()), False),
+    input=lambda grad, indices, accumulate: grad if accumulate else put(grad, indices, grad.new_zeros(())),
     values=lambda grad, indices: pick(grad, indices),
 )
 
 
 @op(name="nonzero", differentiable=0)
 def _nonzero(input: Layout) -> Plan:
-    return library(np.argwhere)
+    return library(np.nonzero)
 
 
 @public
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    return _nonzero(input if input.ndim else input[None]).unbind(1) if as_tuple else _nonzero(input)
+    places = _nonzero((input if input.ndim else input[None]).bool())
+    return places if as_tuple else stack(places, 1)[:, : input.ndim]
 
 
-def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tensor]:
-    """The indices that `gather` and `scatter` stand for."""
-    from .._creation import arange
-
-    dim = wrap_dim(name, dim, input.ndim)
-    too_large = any(
-        d != dim and size > limit for d, (size, limit) in enumerate(zip(index.shape, input.shape, strict=False))
-    )
-    if index.ndim != input.ndim or too_large:
-        raise RuntimeError(
-            f"{name}: the index must fit the input except along {dim}, got {describe(index._layout, input._layout)}"
-        )
-    if index.numel() and int(index.amin()) < 0:
-        raise IndexError(f"{name}: indices cannot be negative, got {int(index.amin())}")
-    return [
-        index if d == dim else arange(size).view(size, *(1,) * (index.ndim - d - 1))
-        for d, size in enumerate(index.shape)
-    ]
+public(lambda input: nonzero(input), "argwhere")
 
 
 @public
-def gather(input: Tensor, dim: int, index: Tensor) -> Any:
-    if not input.ndim:
-        return gather(input[None], dim, index.reshape(-1)).reshape(index.shape)
-    return pick(input, _coordinates("gather", input, dim, index))
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    if not _is_mask(mask):
+        raise RuntimeError(f"masked_select: the mask must be a bool tensor, got {mask.dtype}")
+    if input.shape != mask.shape:
+        input, mask = broadcast_tensors(input, mask)
+    return pick(input.reshape(-1), _nonzero(mask.reshape(-1)))
+
+
+@public
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    input, mask = broadcast_tensors(input, mask)
+    places = _nonzero(mask.reshape(-1))
+    if source.numel() < len(places[0]):
+        raise RuntimeError(
+            f"masked_scatter: the mask selects {len(places[0])} elements, but the source has {source.numel()}"
+        )
+    return put(input.reshape(-1), places, source.reshape(-1)[: len(places[0])]).view(input.shape)
+
+
+@public
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    places = [place for index in indices for place in (_nonzero(index) if _is_mask(index) else [index])]
+    if not 0 < len(places) <= input.ndim:
+        raise IndexError(f"index_put: needs from 1 to {input.ndim} indices, got {len(places)}")
+    return put(input, places, values, accumulate)
+
+
+@public
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return put(input.movedim(dim, 0), [_vector("index_copy", index)], source.movedim(dim, 0)).movedim(0, dim)
+
+
+@public
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
+    return put(input.movedim(dim, 0), [_vector("index_fill", index)], as_tensor(value, input.dtype)).movedim(0, dim)
+
+
+public(lambda input, index: pick(input.reshape(-1), [index]), "take")
+
+
+def _by_copy(name: str) -> None:
+    method(
+        lambda input, *arguments, **keywords: input.copy_(getattr(input.clone(), name)(*arguments, **keywords)),
+        f"{name}_",
+    )
+
+
+for _name in ("index_add", "index_copy", "index_fill", "index_put", "masked_scatter"):
+    _by_copy(_name)
+
+
+# Square brackets
 
 
 def _prepare(input: Tensor, key: Any) -> tuple[Tensor, list[Tensor], int]:
@@ -230,6 +290,11 @@ def _move_front(ndim: int, count: int, place: int) -> list[int]:
 
 
 def get_item(input: Tensor, key: Any) -> Any:
+    if isinstance(key, Tensor) and key.ndim and input.ndim:
+        if key.dtype is not _dtypes.bool:
+            return pick(input, [key])
+        if key.shape == input.shape:
+            return masked_select(input, key)
     view, indices, place = _prepare(input, key)
     if not indices:
         return view
@@ -239,20 +304,11 @@ def get_item(input: Tensor, key: Any) -> Any:
     return result.permute(_move_front(result.ndim, result.ndim - view.ndim + len(indices), place)).contiguous()
 
 
-@op(mutates=["input"])
-def put_(input: Layout, indices: Layouts, values: Layout) -> Plan:
-    require_writable("index", input)
-    put.rule(input, indices, values, False)
-    return library(operator.setitem)
-
-
-put_.recorded(
-    lambda input, indices, values: write("index", input, put(input, indices, values, False), from_target=True)
-)
-
-
 @method
 def __setitem__(input: Tensor, key: Any, value: Any) -> None:
+    if _is_mask(key) and key.shape == input.shape and isinstance(value, int | float):
+        input.masked_fill_(key, value)
+        return
     if isinstance(key, int | slice) and not isinstance(key, bool):
         view, indices, place = input[key], list[Tensor](), 0
     else:

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
-from .. import _native
+from .. import _dtypes, _native
 from .._dtypes import promote_types
 from .._native import Layout
-from .._op import Layouts, op
-from .._plans import Plan, kernel, library
-from .._shapes import Shape, describe, sizes_of, wrap_dim, wrap_dims
-from .._tensor import Tensor, function, method
+from .._op import Layouts, Operand, op
+from .._plans import Plan, kernel, staged
+from .._shapes import Dims, Shape, describe, like, memory_order, ordered, sizes_of, wrap_dim, wrap_dims
+from .._tensor import Tensor, function, method, public
+
+
+def _assemble(output: Layout, parts: Sequence[tuple[int, Layout, int, int]]) -> Plan:
+    """Each part is an operand, the window of it to copy, and where that starts in it and in the output."""
+    settings = [len(parts)]
+    for operand, window, source, target in parts:
+        settings += [
+            operand,
+            source,
+            target,
+            *_native.loop_nest([window, Layout(window.shape, output.dtype, output.strides)]),
+        ]
+    return kernel("assemble", [output], settings)
 
 
 def _is_placeholder(layout: Layout) -> bool:
@@ -35,12 +47,14 @@ def cat(tensors: Layouts, dim: int = 0) -> Plan:
             raise RuntimeError(f"cat: sizes must match except in dimension {dim}, got {describe(first, part)}")
     dtype = functools.reduce(promote_types, (part.dtype for part in tensors))
     output = Layout((*before, sum(part.shape[dim] for part in parts.values()), *after), dtype)
-    settings, start = [len(parts)], 0
-    for index, part in parts.items():
-        nest = _native.loop_nest([part, Layout(part.shape, dtype, output.strides)])
-        settings += [index, start * output.strides[dim], *nest]
-        start += part.shape[dim]
-    return kernel("join", [output], settings)
+    starts = accumulate((part.shape[dim] for part in parts.values()), initial=0)
+    return _assemble(
+        output,
+        [
+            (index, part, 0, start * output.strides[dim])
+            for (index, part), start in zip(parts.items(), starts, strict=False)
+        ],
+    )
 
 
 @cat.derivative("tensors")
@@ -66,8 +80,127 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Any:
 @op()
 def flip(input: Layout, dims: Shape) -> Plan:
     axes = wrap_dims("flip", dims, input.ndim)
-    return library(lambda array, _: np.flip(array, axes), Layout(input.shape, input.dtype))
+    output = like(input)
+    loops: list[list[int]] = []  # size and both strides; a layout cannot hold a negative one
+    for dim in memory_order(output):
+        size, source = input.shape[dim], input.strides[dim] * (-1 if dim in axes else 1)
+        outer = loops.pop()[0] if loops and loops[-1][1] == size * source else 1
+        loops.append([outer * size, source, output.strides[dim]])
+    start = sum((input.shape[dim] - 1) * input.strides[dim] for dim in axes) if input.numel else 0
+    return kernel(
+        "assemble",
+        [output],
+        [1, 0, start, 0, len(loops) or 1, *(n for column in zip(*loops or [[1, 1, 1]], strict=True) for n in column)],
+    )
 
 
 flip.derive(input=lambda grad, dims: flip(grad, dims))
 method(lambda input, *sizes, dims=None: flip(input, sizes_of(sizes) if dims is None else dims), "flip")
+
+
+@op()
+def pad_with(input: Layout, value: Operand, pad: Shape) -> Plan:
+    """`pad` gives the widths before and after the last dimension, then the one before it, and so on. Negative ones cut."""
+    if len(pad) % 2 or len(pad) > 2 * input.ndim:
+        raise RuntimeError(f"pad: needs two widths for each of at most {input.ndim} dimensions, got {pad}")
+    widths = [(0, 0)] * (input.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]
+    shape = [size + before + after for size, (before, after) in zip(input.shape, widths, strict=True)]
+    kept = [size + min(before, 0) + min(after, 0) for size, (before, after) in zip(input.shape, widths, strict=True)]
+    if min(kept, default=0) < 0:
+        raise RuntimeError(f"pad: {pad} cuts more than there is of {describe(input)}")
+    output = ordered(shape, input.dtype, memory_order(like(input)))
+    parts, source, target = [], 0, 0
+    for dim, (before, after) in enumerate(widths):
+        for width, start in ((before, 0), (after, shape[dim] - after)):
+            if width > 0:
+                border = Layout([*shape[:dim], width, *shape[dim + 1 :]], value.dtype, [0] * input.ndim)
+                parts.append((1, border, 0, start * output.strides[dim]))
+        source, target = source + max(-before, 0) * input.strides[dim], target + max(before, 0) * output.strides[dim]
+    return _assemble(output, [*parts, (0, Layout(kept, input.dtype, input.strides), source, target)])
+
+
+pad_with.derive(input=lambda grad, pad: pad_with(grad, 0, [-width for width in pad]))
+
+
+def _triangle(name: str, upper: bool) -> Any:
+    def rule(input: Layout, diagonal: int = 0) -> Plan:
+        if input.ndim < 2:
+            raise RuntimeError(f"{name}: needs at least 2 dimensions, got {describe(input)}")
+        split = max(-input.shape[-2], min(diagonal + (not upper), input.shape[-1]))
+        return kernel("triangle", [Layout(input.shape, input.dtype)], [split, upper], inputs=[staged(input)])
+
+    declared = op(name=name)(rule)
+    declared.derive(input=lambda grad, diagonal: declared(grad, diagonal))
+    method(lambda input, diagonal=0: input.copy_(declared(input, diagonal)), f"{name}_")
+    return public(declared)
+
+
+triu = _triangle("triu", upper=True)
+tril = _triangle("tril", upper=False)
+
+
+@public
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    size = input.shape[-1] + abs(offset)
+    result = input.new_zeros(*input.shape[:-1], size, size)
+    result.diagonal(offset, -2, -1).copy_(input)
+    return result.movedim((-2, -1), (dim1, dim2)).contiguous()
+
+
+@public
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag: needs a vector or a matrix, got {describe(input._layout)}")
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+@public
+def trace(input: Tensor) -> Tensor:
+    if input.ndim != 2:
+        raise RuntimeError(f"trace: needs a matrix, got {describe(input._layout)}")
+    return input.diagonal().sum()
+
+
+@method
+def repeat(input: Tensor, *repeats: Any) -> Tensor:
+    counts = sizes_of(repeats)
+    if len(counts) < input.ndim:
+        raise RuntimeError(
+            f"repeat: needs a count for each dimension of {describe(input._layout)}, got {tuple(counts)}"
+        )
+    pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape, strict=True))
+    tiles = input.reshape([n for _, size in pairs for n in (1, size)]).expand([n for pair in pairs for n in pair])
+    return tiles.new_empty(tiles.shape).copy_(tiles).view([count * size for count, size in pairs])
+
+
+@public
+def tile(input: Tensor, *dims: Any) -> Tensor:
+    counts = tuple(sizes_of(dims))
+    return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
+
+
+@public
+def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
+    if dims is None:
+        return roll(input.reshape(-1), shifts, 0).view(input.shape)
+    steps, axes = ([value] if isinstance(value, int) else value for value in (shifts, dims))
+    if len(steps) != len(axes):
+        raise RuntimeError(f"roll: needs one shift for each dimension, got {shifts} and {dims}")
+    for shift, dim in zip(steps, axes, strict=True):
+        size = input.size(dim)
+        cut = -shift % (size or 1)
+        input = cat([input.narrow(dim, cut, size - cut), input.narrow(dim, 0, cut)], dim)
+    return input
+
+
+@public
+def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
+    for _ in range(min(n, input.size(dim))):
+        later, earlier = (input.narrow(dim, start, input.size(dim) - 1) for start in (1, 0))
+        input = later != earlier if input.dtype is _dtypes.bool else later - earlier
+    return input
+
+
+function(cat, "concatenate")
+function(lambda tensors: cat([x[(None,) * max(2 - x.ndim, 0)] for x in tensors]), "vstack")
+function(lambda tensors: cat([x if x.ndim else x[None] for x in tensors], int(tensors[0].ndim > 1)), "hstack")

@@ -10,7 +10,7 @@ from .._dtypes import float32, float64
 from .._native import Layout
 from .._op import Layouts, Operand, op
 from .._plans import Plan, kernel
-from .._shapes import describe, like
+from .._shapes import describe, lies_as
 from .._tensor import Tensor
 from .joins import stack
 
@@ -50,8 +50,7 @@ def adam_(
             raise RuntimeError(
                 f"adam: gradient and moments must have their parameter's shape, got {describe(parameter, *others)}"
             )
-        order = like(parameter, float32)
-        fused &= all(x.dense and x.dtype is not float64 and like(x, float32) is order for x in (parameter, *others))
+        fused &= all(x.dense and x.dtype is not float64 and lies_as(x, parameter) for x in (parameter, *others))
     return kernel("adam", [], [len(parameters), decoupled]) if fused else None
 
 

@@ -28,14 +28,14 @@ def _has_kernel(dtype: DType) -> bool:
     return dtype.is_floating_point and dtype is not float64
 
 
-def _precision(name: str, precision: DType | None, *operands: Layout | None) -> DType:
+def precision_of(name: str, precision: DType | None, *operands: Layout | None) -> DType:
     dtypes = [operand.dtype for operand in operands if operand]
     if precision is None and len(set(dtypes)) > 1:
         raise RuntimeError(f"{name}: the dtypes must match, got {' and '.join(map(str, dtypes))}")
     return precision or dtypes[0]
 
 
-def _lowered(dtype: DType, *operands: Tensor | None) -> DType | None:
+def lowered(dtype: DType, *operands: Tensor | None) -> DType | None:
     return dtype if all(operand is None or _has_kernel(operand.dtype) for operand in operands) else None
 
 
@@ -74,7 +74,7 @@ def matmul(input: Layout, other: Layout, *, precision: DType | None = None, dtyp
         raise RuntimeError(f"matmul: needs at least one dimension on each side, got {describe(input, other)}")
     if input.shape[-1] != other.shape[-2 if other.ndim > 1 else 0]:
         raise RuntimeError(f"matmul: inner sizes must match, got {describe(input, other)}")
-    precision = _precision("matmul", precision, input, other)
+    precision = precision_of("matmul", precision, input, other)
     batch = broadcast("matmul", [input.shape[:-2], other.shape[:-2]])
     output = Layout((*batch, *input.shape[-2:-1], *other.shape[1:][-1:]), dtype or precision)
     if not _has_kernel(precision):
@@ -86,7 +86,7 @@ def matmul(input: Layout, other: Layout, *, precision: DType | None = None, dtyp
 
 @matmul.autocast
 def _(lower: DType, input: Tensor, other: Tensor, precision: DType | None, dtype: DType | None) -> Any:
-    return matmul(input, other, precision=precision or _lowered(lower, input, other), dtype=dtype)
+    return matmul(input, other, precision=precision or lowered(lower, input, other), dtype=dtype)
 
 
 @op(mutates=["total"], differentiable=0)
@@ -118,7 +118,7 @@ def _(grad: Tensor, other: Tensor, input_layout: Layout, precision: DType | None
         grad, other = grad.unsqueeze(-1), other.unsqueeze(-1)
     if input_layout.ndim == 1 and other.ndim > 2:
         grad = grad.unsqueeze(-2)
-    return _gradient(grad, other.transpose(-1, -2), input_layout, precision or other.dtype, into)
+    return _gradient(grad, other.transpose(-1, -2).conj(), input_layout, precision or other.dtype, into)
 
 
 @matmul.derivative("other")
@@ -127,7 +127,7 @@ def _(grad: Tensor, input: Tensor, other_layout: Layout, precision: DType | None
         input, grad = _rows(input), _rows(grad) if other_layout.ndim == 2 else grad.reshape(-1)
     elif input.ndim == 1:
         input, grad = input.unsqueeze(0), grad.unsqueeze(-2)
-    return _gradient(input.transpose(-1, -2), grad, other_layout, precision or input.dtype, into)
+    return _gradient(input.transpose(-1, -2).conj(), grad, other_layout, precision or input.dtype, into)
 
 
 def _packing(right: Layout, precision: DType) -> Plan:
@@ -144,7 +144,7 @@ def _linear_plan(
 ) -> Plan | None:
     if not input.ndim or weight.ndim != 2 or input.shape[-1] != weight.shape[1]:
         raise RuntimeError(f"linear: the input's last size must match the weight's, got {describe(input, weight)}")
-    precision = _precision("linear", precision, input, weight, bias)
+    precision = precision_of("linear", precision, input, weight, bias)
     if not _has_kernel(precision) or (bias and bias.shape != weight.shape[:1]):
         return None
     left, stage = _as_matrix(input)
@@ -182,7 +182,7 @@ def _(input: Tensor, weight: Tensor, bias: Tensor | None, precision: DType | Non
 
 @linear.autocast
 def _(lower: DType, input: Tensor, weight: Tensor, bias: Tensor | None, precision: DType | None) -> Any:
-    return linear(input, weight, bias, precision=precision or _lowered(lower, input, weight, bias))
+    return linear(input, weight, bias, precision=precision or lowered(lower, input, weight, bias))
 
 
 linear.derive(
@@ -204,7 +204,11 @@ def linear_activation(
     keep: bool = False,
 ) -> Plan | None:
     """An activation, named as its formula, applied as the product is made. `keep` also returns what it was given."""
-    if activation not in FORMULAS or FORMULAS[activation].parameters != ("input",):
+    if (
+        activation not in FORMULAS
+        or FORMULAS[activation].parameters != ("input",)
+        or not FORMULAS[activation].derivatives
+    ):
         raise ValueError(f"linear: there is no activation named {activation!r}")
     return _linear_plan(input, weight, bias, precision, activation, 1 + keep)
 
@@ -235,7 +239,7 @@ def _(
     precision: DType | None,
     keep: bool,
 ) -> Any:
-    return linear_activation(input, weight, bias, activation, precision or _lowered(lower, input, weight, bias), keep)
+    return linear_activation(input, weight, bias, activation, precision or lowered(lower, input, weight, bias), keep)
 
 
 def _of_rank(name: str, first: int, second: int) -> None:

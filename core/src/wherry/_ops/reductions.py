@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .. import _dtypes
 from .._dtypes import compute_dtype
 from .._dtypes import dtype as DType
-from .._formulas import catalogue
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, copying, kernel, library, loop
-from .._shapes import Dims, Shape, describe, expands_to, memory_order, ordered, wrap_dim, wrap_dims
-from .._tensor import Tensor, public
+from .._shapes import Dims, Shape, describe, expands_to, memory_order, ordered, wrap_dims
+from .._tensor import Tensor, function, public
+from .complex_numbers import complex
+from .joins import pad_with
 
 
 def reduced_dims(name: str, dim: Dims, ndim: int) -> tuple[int, ...]:
@@ -68,14 +68,22 @@ def spread(reduced: Tensor, input: Layout, dim: Dims) -> Any:
     return reduced.reshape(reduced_shape(input.shape, reduced_dims("reduce", dim, input.ndim), keepdim=True))
 
 
-def _total_dtype(input: DType, dtype: DType | None) -> DType:
-    return dtype or (input if input.is_floating_point else _dtypes.int64)
+def total_dtype(input: DType, dtype: DType | None) -> DType:
+    return dtype or (input if input.category >= _dtypes.FLOATING else _dtypes.int64)
 
 
 @public
 @op()
-def sum(input: Layout, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Plan:
-    return _plan("sum", "add", input, dim, keepdim, _total_dtype(input.dtype, dtype), empty=0)
+def sum(input: Layout, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Plan | None:
+    if (dtype or input.dtype).is_complex:
+        return None
+    return _plan("sum", "add", input, dim, keepdim, total_dtype(input.dtype, dtype), empty=0)
+
+
+@sum.plain
+def _(input: Tensor, dim: Dims, keepdim: bool, dtype: DType | None) -> Any:
+    input = input.to(dtype=dtype)
+    return complex(sum(input.real, dim, keepdim), sum(input.imag, dim, keepdim))
 
 
 sum.derive(input=lambda grad, input_layout, dim: spread(grad, input_layout, dim).expand(input_layout.shape))
@@ -111,50 +119,28 @@ amax = _extreme("amax", "maximum")
 amin = _extreme("amin", "minimum")
 
 
-def _position(name: str, find: Callable[..., Any]) -> Any:
-    def rule(input: Layout, dim: int | None = None, keepdim: bool = False) -> Plan:
-        dims = reduced_dims(name, dim, input.ndim)
-        if _count(input, dim, name) == 0:
-            raise IndexError(f"{name}: cannot reduce a dimension of size 0, got {describe(input)}")
-        output = Layout(reduced_shape(input.shape, dims, keepdim), _dtypes.int64)
-        return library(lambda array, dim, _: find(array, dim if array.ndim else None), output)
-
-    return public(op(name=name, differentiable=0)(rule))
+@public
+@op()
+def prod(input: Layout, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Plan:
+    return _plan("prod", "mul", input, dim, keepdim, total_dtype(input.dtype, dtype), empty=1)
 
 
-argmax = _position("argmax", np.argmax)
-argmin = _position("argmin", np.argmin)
+@prod.derivative("input")
+def _(grad: Tensor, input: Tensor, dim: int | None) -> Any:
+    """The product of the others is that of those before times that of those after, which holds for zeros too."""
+    lines = input.reshape(-1) if dim is None or not input.ndim else input.movedim(dim, -1)
 
+    def before(values: Tensor) -> Any:
+        return pad_with(values, 1, (1, -1)).cumprod(-1)
 
-class ValuesAndIndices(NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-
-def _extreme_with_indices(name: str, whole: Any, position: Any, pairwise: Any) -> Any:
-    def call(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-        if dim is None:
-            return whole(input)
-        if isinstance(dim, Tensor):
-            return pairwise(input, dim)
-        indices = position(input, dim, True)
-        values = input.gather(dim, indices)
-        return (
-            ValuesAndIndices(values, indices)
-            if keepdim
-            else ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
-        )
-
-    call.__name__ = name
-    return public(call)
-
-
-max = _extreme_with_indices("max", amax, argmax, catalogue.maximum)
-min = _extreme_with_indices("min", amin, argmin, catalogue.minimum)
+    others = before(lines) * before(lines.flip(-1)).flip(-1) if input.numel() else lines
+    return spread(grad, input._layout, dim) * (
+        others.view(input.shape) if dim is None or not input.ndim else others.movedim(-1, dim)
+    )
 
 
 def _require_floating(name: str, dtype: DType) -> None:
-    if not dtype.is_floating_point:
+    if dtype.category < _dtypes.FLOATING:
         raise RuntimeError(f"{name}: needs a floating dtype, got {dtype}")
 
 
@@ -181,8 +167,9 @@ def var(
         dim, unbiased = None, dim
     lost = correction if correction is not None else unbiased is not False
     wide = input.to(compute_dtype(input.dtype))
-    squares = sum((wide - mean(wide, dim, True)).square(), dim, keepdim)
-    return (squares / builtins.max(_count(input._layout, dim, "var") - lost, 0)).to(input.dtype)
+    centred = wide - mean(wide, dim, True)
+    squares = sum((centred.abs() if input.dtype.is_complex else centred).square(), dim, keepdim)
+    return (squares / max(_count(input._layout, dim, "var") - lost, 0)).to(_dtypes.real_of(input.dtype))
 
 
 @public
@@ -227,16 +214,66 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Any:
     return (total.log() + top.reshape(total.shape)).to(dtype)
 
 
-@op(name="cumsum")
-def _cumsum(input: Layout, dim: int) -> Plan:
-    wrap_dim("cumsum", dim, input.ndim)
-    wide = np.float64 if input.dtype.is_floating_point else np.int64
-    return library(lambda array, dim: np.cumsum(array, dim, wide), Layout(input.shape, input.dtype))
-
-
-_cumsum.derive(input=lambda grad, dim: _cumsum(grad.flip(dim), dim).flip(dim))
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    _require_floating("norm", x.dtype)
+    dtype = _dtypes.real_of(dtype or x.dtype)
+    sizes = (x if ord == 2 and not x.dtype.is_complex else x.abs()).to(compute_dtype(dtype))
+    if abs(ord) == math.inf:
+        return (amax if ord > 0 else amin)(sizes, dim, keepdim).to(dtype)
+    if ord in (0, 1):
+        return sum(sizes if ord else sizes != 0, dim, keepdim).to(dtype)
+    return root(sum(sizes**ord, dim, keepdim), ord).to(dtype)
 
 
 @public
-def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Any:
-    return _cumsum(input.to(_total_dtype(input.dtype, dtype)), dim)
+def norm(
+    input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    if isinstance(p, str) and p != "fro":
+        raise RuntimeError(f"norm: p must be a number or 'fro', got {p!r}; see linalg.matrix_norm")
+    return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
+
+
+@public
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return vector_norm(input - other, p)
+
+
+@function
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+
+
+@public
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    return sum(input != 0, dim)
+
+
+@public
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    return sum(input.masked_fill(input.isnan(), 0), dim, keepdim, dtype=dtype)
+
+
+@public
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return nansum(input, dim, keepdim) / sum(~input.isnan(), dim, keepdim)
+
+
+def _with_mean(spread_of: Callable[..., Tensor], name: str) -> None:
+    def call(
+        input: Tensor,
+        dim: Dims = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        return spread_of(input, dim, unbiased, keepdim, correction=correction), mean(input, dim, keepdim)
+
+    function(call, name)
+
+
+_with_mean(var, "var_mean")
+_with_mean(std, "std_mean")

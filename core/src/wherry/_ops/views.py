@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from .. import _native
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, staged, view
-from .._shapes import Dims, Shape, describe, may_overlap, sizes_of, view_strides, wrap_dim, wrap_dims
+from .._shapes import Dims, Shape, broadcast, describe, may_overlap, sizes_of, view_strides, wrap_dim, wrap_dims
 from .._tensor import Tensor, function, method, public
 from .copies import filled
 
@@ -41,6 +41,8 @@ def restride(input: Layout, window: Any, shift: int) -> Plan:
 
 @restride.derivative("input")
 def _(grad: Tensor, input_layout: Layout, window: Layout, shift: int) -> Any:
+    if window.dtype is not input_layout.dtype:
+        raise RuntimeError("backward: a view in another dtype was used after its base was written; take the view again")
     memory = filled(0, (input_layout.span,), grad.dtype)
     target = Layout(window.shape, grad.dtype, window.strides)
     if may_overlap(window):
@@ -82,12 +84,26 @@ def reshape(input: Layout, shape: Shape) -> Plan:
 
 
 @op(name="view")
-def view_of(input: Layout, shape: Shape) -> Plan:
+def view_of(input: Layout, shape: Shape) -> Plan | None:
     shape = _infer_shape("view", input, shape)
     strides = view_strides(input, shape)
-    if strides is None:
-        raise RuntimeError(f"view: the strides {input.strides} of {describe(input)} allow no view {shape}; use reshape")
-    return view(Layout(shape, input.dtype, strides))
+    return None if strides is None else view(Layout(shape, input.dtype, strides))
+
+
+@view_of.plain
+def _(input: Tensor, shape: Shape) -> Any:
+    """Ops choose the memory order of their results, such as channels last, and that must not make a view fail."""
+    base = input if input._base is None else input._base
+    if base.is_contiguous() or not base._layout.dense:
+        raise RuntimeError(
+            f"view: the strides {input.stride()} of {describe(input._layout)} allow no view {shape}; use reshape"
+        )
+    if base is input:
+        input.data = input.detach().contiguous()
+        return view_of(input, shape)
+    copy = reshape(input, shape)
+    copy._forbid_writes()  # since they would not reach the base
+    return copy
 
 
 @public
@@ -156,6 +172,53 @@ def _(grad: Tensor, input_layout: Layout, key: Any, into: Tensor | None) -> Any:
     result = filled(0, input_layout.shape, grad.dtype)
     result[key].copy_(grad)
     return result
+
+
+@public
+@op()
+def diagonal(input: Layout, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Plan:
+    rows, columns = wrap_dims("diagonal", (dim1, dim2), input.ndim)
+    shape, strides = input.shape, input.strides
+    kept = [dim for dim in range(input.ndim) if dim not in (rows, columns)]
+    length = max(0, min(shape[rows] + min(offset, 0), shape[columns] - max(offset, 0)))
+    layout = Layout(
+        [*(shape[d] for d in kept), length],
+        input.dtype,
+        [*(strides[d] for d in kept), strides[rows] + strides[columns]],
+    )
+    return view(layout, offset * strides[columns] if offset > 0 else -offset * strides[rows])
+
+
+@diagonal.derivative("input")
+def _(grad: Tensor, input_layout: Layout, offset: int, dim1: int, dim2: int) -> Any:
+    result = filled(0, input_layout.shape, grad.dtype)
+    diagonal(result, offset, dim1, dim2).copy_(grad)
+    return result
+
+
+@method
+@op()
+def unfold(input: Layout, dimension: int, size: int, step: int) -> Plan:
+    """Windows along a dimension, as a new last dimension."""
+    dim = wrap_dim("unfold", dimension, input.ndim)
+    if not input.ndim or step <= 0 or not 0 <= size <= input.shape[dim]:
+        raise RuntimeError(
+            f"unfold: needs a positive step and a size that fits, got {size} and {step} for {describe(input)}"
+        )
+    shape, strides = [*input.shape, size], [*input.strides, input.strides[dim]]
+    shape[dim], strides[dim] = (shape[dim] - size) // step + 1, strides[dim] * step
+    return view(Layout(shape, input.dtype, strides))
+
+
+@unfold.derivative("input")
+def _(grad: Tensor, input_layout: Layout, dimension: int, size: int, step: int) -> Any:
+    from .._creation import arange
+
+    dim = dimension % input_layout.ndim
+    places = unfold(arange(input_layout.shape[dim]), 0, size, step).reshape(-1)
+    return filled(0, input_layout.shape, grad.dtype).index_add(
+        dim, places, flatten(movedim(grad, -1, dim + 1), dim, dim + 1)
+    )
 
 
 # Composites
@@ -262,3 +325,59 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 @public
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(select(input, dim, index) for index in range(input.size(dim)))
+
+
+@public
+def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    moved = dict(zip(*(wrap_dims("movedim", dims, input.ndim) for dims in (destination, source)), strict=True))
+    rest = (dim for dim in range(input.ndim) if dim not in moved.values())
+    return permute(input, [moved[place] if place in moved else next(rest) for place in range(input.ndim)])
+
+
+public(movedim, "moveaxis")
+public(transpose, "swapdims")
+public(lambda input: reshape(input, (-1,)).contiguous(), "ravel")
+function(lambda input: input.numel(), "numel")
+function(lambda input: input if input.ndim else input[None], "atleast_1d")
+function(lambda input: input[(None,) * max(2 - input.ndim, 0)], "atleast_2d")
+
+
+@public
+def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    cuts = indices_or_sections
+    if isinstance(cuts, int):
+        size, longer = divmod(input.size(dim), cuts)
+        cuts = [part * size + min(part, longer) for part in range(1, cuts)]
+    return tuple(along("tensor_split", input, dim, slice(*ends)) for ends in pairwise([0, *cuts, None]))
+
+
+@function
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    shape = broadcast("broadcast_tensors", [tensor.shape for tensor in tensors])
+    return tuple(expand(tensor, shape) for tensor in tensors)
+
+
+@function
+def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
+    axes = sizes_of(tensors)
+    if indexing not in ("ij", "xy"):
+        raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
+    grids = broadcast_tensors(*(reshape(axis, (-1, *(1,) * (len(axes) - dim - 1))) for dim, axis in enumerate(axes)))
+    return tuple(transpose(grid, 0, 1) for grid in grids) if indexing == "xy" and len(grids) > 1 else grids
+
+
+def _rebinding(reshaping: Any) -> None:
+    def in_place(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        old = input[...]
+        if old.requires_grad and (input.is_leaf or input._base is not None):
+            raise RuntimeError(f"{reshaping.__name__}_: is not offered for a leaf or a view that requires grad")
+        input.data = reshaping(old.detach(), *arguments, **keywords)
+        if old.requires_grad:
+            _native.attach(reshape, (old, input.shape), input)
+        return input
+
+    method(in_place, f"{reshaping.__name__}_")
+
+
+_rebinding(squeeze)
+_rebinding(unsqueeze)

@@ -8,7 +8,7 @@ from .. import _native
 from .._modes import no_grad
 from .._native import Layout
 from .._op import Op, Operand, op
-from .._plans import Plan, kernel
+from .._plans import Plan, composed, kernel
 from .._shapes import describe, expands_to, may_overlap
 from .._tensor import Tensor, method
 from .copies import allocate, filled
@@ -26,7 +26,7 @@ def copy_(input: Layout, src: Operand, non_blocking: bool = False) -> Plan:
     if not expands_to(src.shape, input.shape):
         raise RuntimeError(f"copy_: the source must broadcast to the target, got {describe(src, input)}")
     require_writable("copy_", input)
-    return kernel("copy", [0], _native.loop_nest([src, input]))
+    return kernel("copy", [0], _native.loop_nest([src, input]), pointwise=True)
 
 
 @op()
@@ -61,12 +61,14 @@ def _(grad: Tensor, base_layout: Layout, window: Layout, shift: int) -> Any:
 
 def write(name: str, target: Tensor, source: Any, *, from_target: bool = False) -> Tensor:
     """Copies `source` into `target` and rewrites the history of its base. `from_target`: it was computed from it."""
-    base = target if target._base is None else target._base
+    base = target if target._base is None or (target.is_leaf and target.requires_grad) else target._base
     if base.is_leaf and base.requires_grad:
         kind = "a leaf" if base is target else "a view of a leaf"
         raise RuntimeError(f"{name}: {kind} that requires grad cannot be modified in place, except under no_grad()")
     if base is not target and not target._tracked:
         raise RuntimeError(f"{name}: this view was made under no_grad(), so a write through it cannot be recorded")
+    if base.dtype is not target.dtype:
+        raise RuntimeError(f"{name}: a write through a view in another dtype cannot be recorded")
     require_writable(name, base._layout)
     with no_grad():
         copy_(target, source)
@@ -91,6 +93,20 @@ def record_as(in_place: Op, functional: Op) -> None:
         old = input.clone() if keeps_input or any(other is input for other in rest) else input
         result = functional(old, *(old if other is input else other for other in rest))
         return write(in_place.__name__, input, result, from_target=True)
+
+
+def on_a_copy(in_place: Op, name: str) -> Op:
+    """Declares the functional form of an in-place op. It is given the derivatives, which then serve both."""
+
+    def run(input: Tensor, *rest: Any) -> Tensor:
+        return in_place(allocate(input.shape, input.dtype).copy_(input), *rest)
+
+    def rule(input: Layout, *rest: Any) -> Plan:
+        return composed(run, Layout(input.shape, input.dtype))
+
+    functional = Op(name, rule, [parameter._replace(mutated=False) for parameter in in_place.parameters])
+    record_as(in_place, functional)
+    return functional
 
 
 @method

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native
-from .._modes import enable_grad
+from .._modes import enable_grad, is_grad_enabled
 from .._tensor import Tensor, method
 
 Tensors = Tensor | Sequence[Tensor]
@@ -35,9 +35,8 @@ def _run(
             raise RuntimeError(
                 f"backward: a gradient needs its output's shape, got {tuple(gradient.shape)} and {tuple(root.shape)}"
             )
-    return _native.backward(
-        roots, gradients, inputs, create_graph if retain_graph is None else retain_graph, create_graph
-    )
+    retain = create_graph if retain_graph is None else retain_graph
+    return _native.backward(roots, gradients, inputs, retain, create_graph, False)
 
 
 def backward(
@@ -58,6 +57,8 @@ def backward(
     ):
         if gradient is not None:
             target.grad = gradient.clone() if target.grad is None else target.grad + gradient
+            for hook in list(target._final_hooks.values()):
+                hook(target)
 
 
 def grad(
@@ -97,10 +98,11 @@ method(_backward, "backward")
 
 
 def pull_back(function: Callable[..., Tensor], inputs: Sequence[Tensor | None], gradient: Tensor) -> tuple[Any, ...]:
-    """The gradients of `function` at `inputs`, themselves differentiable. It gives a fused op higher derivatives."""
+    """The gradients of `function` at `inputs`, differentiable if grad mode is on: how fused ops get higher derivatives."""
+    create_graph = is_grad_enabled()
     with enable_grad():
         # Fresh nodes, so that one input's gradient does not take in another's that was computed from it.
         fresh = [x if x is None else x[...] if x.requires_grad else x.detach().requires_grad_() for x in inputs]
         given = [x for x in fresh if x is not None]
-        gradients = iter(grad(function(*fresh), given, gradient, create_graph=True, allow_unused=True))
+        gradients = iter(grad(function(*fresh), given, gradient, create_graph=create_graph, allow_unused=True))
     return tuple(x if x is None else next(gradients) for x in fresh)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Concatenate, ParamSpec
 
+from .._dtypes import float32
 from .._modes import no_grad
 from .._tensor import Tensor
 from ..random import Generator
@@ -122,3 +123,32 @@ def kaiming_normal_(
     generator: Generator | None = None,
 ) -> None:
     normal_(tensor, 0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
+
+
+@_initialiser
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0, std: float = 1, a: float = -2, b: float = 2, generator: Generator | None = None
+) -> None:
+    """Draws again where a value is out of bounds."""
+    inside = (math.erf((b - mean) / std / 2**0.5) - math.erf((a - mean) / std / 2**0.5)) / 2
+    if inside < 1e-3:
+        raise ValueError(f"trunc_normal_: [{a}, {b}] holds almost none of a normal of mean {mean} and deviation {std}")
+    values = tensor.new_empty(tensor.numel(), dtype=float32).normal_(mean, std, generator=generator)
+    while len(outside := ((values < a) | (values > b)).nonzero()[:, 0]):
+        values[outside] = values.new_empty(len(outside)).normal_(mean, std, generator=generator)
+    tensor.copy_(values.view(tensor.shape))
+
+
+@_initialiser
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> None:
+    from ..linalg import qr
+
+    rows, columns = len(tensor), _fans(tensor)["fan_in"]
+    q, r = qr(tensor.new_empty(max(rows, columns), min(rows, columns), dtype=float32).normal_(generator=generator))
+    q = q * r.diagonal().sign() * gain
+    tensor.copy_((q.t() if rows < columns else q).reshape(tensor.shape))
+
+
+@_initialiser
+def eye_(tensor: Tensor) -> None:
+    tensor.zero_().diagonal().fill_(1)

@@ -20,6 +20,13 @@ def new_parameter(shape: tuple[int, ...], device: DeviceLike, dtype: DType | Non
     return Parameter(allocate(shape, dtype or float32))
 
 
+def fill_by_fan(layer: Module, fan: int) -> None:
+    """PyTorch's default for linear, convolutional and recurrent layers."""
+    bound = 1 / math.sqrt(fan) if fan else 0
+    for parameter in layer.parameters(recurse=False):
+        init.uniform_(parameter, -bound, bound)
+
+
 class Identity(Module):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:  # so that it can stand in for any layer
         super().__init__()
@@ -46,9 +53,7 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0
-        for parameter in self.parameters():
-            init.uniform_(parameter, -bound, bound)
+        fill_by_fan(self, self.in_features)
 
     def forward(self, input: Tensor) -> Any:
         return F.linear(input, self.weight, self.bias)
@@ -90,3 +95,15 @@ class Embedding(Module):
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class PReLU(Module):
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: DeviceLike = None, dtype: DType | None = None
+    ) -> None:
+        super().__init__()
+        self.weight = new_parameter((num_parameters,), device, dtype)
+        self.weight.detach().fill_(init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)

@@ -11,6 +11,7 @@ from .._dtypes import DeviceLike
 from .._modes import no_grad
 from .._ops.copies import parse_target
 from .._tensor import RemovableHandle, Tensor
+from ._backward_hooks import BackwardWatch
 from .parameter import Parameter
 
 
@@ -36,6 +37,7 @@ class Module:
     _non_persistent_buffers: set[str]
     _forward_pre_hooks: dict[int, Callable[..., Any]]
     _forward_hooks: dict[int, Callable[..., Any]]
+    _backward_hooks: dict[int, Callable[..., Any]]
 
     def __init__(self) -> None:
         self.__dict__.update(
@@ -46,6 +48,7 @@ class Module:
             _non_persistent_buffers=set(),
             _forward_pre_hooks={},
             _forward_hooks={},
+            _backward_hooks={},
         )
 
     def _no_forward(self, *arguments: Any, **keywords: Any) -> Any:
@@ -54,16 +57,18 @@ class Module:
     forward: Callable[..., Any] = _no_forward
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if not (self._forward_pre_hooks or self._forward_hooks):
+        if not (self._forward_pre_hooks or self._forward_hooks or self._backward_hooks):
             return self.forward(*arguments, **keywords)
         for hook in list(self._forward_pre_hooks.values()):
             if (replaced := hook(self, arguments)) is not None:
                 arguments = replaced if isinstance(replaced, tuple) else (replaced,)
+        watch = BackwardWatch(self, list(self._backward_hooks.values())) if self._backward_hooks else None
+        arguments = watch.inputs(arguments) if watch else arguments
         output = self.forward(*arguments, **keywords)
         for hook in list(self._forward_hooks.values()):
             if (replaced := hook(self, arguments, output)) is not None:
                 output = replaced
-        return output
+        return watch.outputs(output) if watch else output
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Calls `hook(module, arguments)` before `forward`. A result replaces the arguments."""
@@ -72,6 +77,10 @@ class Module:
     def register_forward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Calls `hook(module, arguments, output)` after `forward`. A result replaces the output."""
         return RemovableHandle(self._forward_hooks, hook)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, input gradients, output gradients)`. A result replaces those of the inputs."""
+        return RemovableHandle(self._backward_hooks, hook)
 
     # Members
 
@@ -242,9 +251,17 @@ class Module:
             parameter.grad = None if set_to_none or parameter.grad is None else parameter.grad.detach().zero_()
 
     def to(
-        self, *targets: Any, dtype: _dtypes.dtype | None = None, device: DeviceLike = None, non_blocking: bool = False
+        self,
+        *targets: Any,
+        dtype: _dtypes.dtype | None = None,
+        device: DeviceLike = None,
+        non_blocking: bool = False,
+        memory_format: _dtypes.memory_format | None = None,
     ) -> Self:
         """Converts the floating parameters and buffers in place."""
+        for tensor in self.parameters() if memory_format else ():
+            if tensor.ndim == 4:
+                tensor.data = tensor.detach().to(memory_format=memory_format)
         dtype = parse_target(targets, dtype, device)
         if dtype is None:
             return self

@@ -22,6 +22,9 @@ Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Iterable[str]
 
 _ENCODINGS = "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp932 cp949 gb18030".split()  # Unicode, and Windows' own
 _DELIMITERS = ",\t;|"
+_UNQUOTED_FIELD = re.compile(
+    r'(?<![^\t])(?! *"(?:[^"\t]|"")*+"(?:\t|$)) *"[^\t\n]*'
+)  # that starts with a quotation mark
 _TITLE_ROWS = 10
 _LONGEST_FIELD = 2**31 - 1
 
@@ -37,10 +40,10 @@ def read_table(source: Source, expected: Collection[str] = ()) -> Table:
 
 
 def _read_file(path: Path, expected: Collection[str]) -> Table:
-    if path.is_dir() or not path.exists():
-        raise UserError(
-            f"{path} is a folder; give a CSV or JSON Lines file" if path.is_dir() else f"there is no file {path}"
-        )
+    if not os.path.exists(path):  # noqa: PTH110  (unlike Path.exists, it takes a name that is too long)
+        raise UserError(f"there is no file {str(path)[:200]}")
+    if path.is_dir():
+        raise UserError(f"{path} is a folder; give a CSV or JSON Lines file")
     text = _decode(path)
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{"):
         return _read_json(str(path), text)
@@ -48,19 +51,24 @@ def _read_file(path: Path, expected: Collection[str]) -> Table:
 
 
 def _decode(path: Path) -> str:
+    """Refuses what would be a guess."""
     content, cure = path.read_bytes(), "save it as CSV or JSON Lines in UTF-8"
-    best, *others = chardet.detect_all(
+    guesses = chardet.detect_all(
         content, ignore_threshold=True, max_bytes=len(content) + 1, include_encodings=_ENCODINGS
     )
-    likely = [
-        guess["encoding"] or "utf-8" for guess in (best, *others) if guess["confidence"] >= 0.97 * best["confidence"]
-    ]
-    if len({content.decode(encoding, "replace") for encoding in likely}) > 1:
-        raise UserError(f"{path} could be in {' or in '.join(likely)}, which read differently; {cure}")
+    encoding = guesses[0]["encoding"] or "utf-8"
+    if not encoding.lower().startswith(("utf", "ascii")):
+        as_utf8 = re.sub("[\0-\x7f]+", "", content.decode("utf-8", "replace"))
+        rivals = [str(guess["encoding"]) for guess in guesses if 2 * guess["confidence"] > guesses[0]["confidence"]]
+        if 2 * as_utf8.count("\ufffd") <= len(as_utf8):
+            encoding = "utf-8"  # with some damage, which is reported below
+        elif encoding != "Windows-1252" and len({content.decode(rival, "replace") for rival in rivals}) > 1:
+            raise UserError(f"{path} could be in {' or in '.join(rivals)}, which read differently; {cure}")
     try:
-        return content.decode(likely[0])
+        return content.decode(encoding)
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not text, or is damaged at byte {error.start:,}; {cure}") from None
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: this is not text in {encoding}; {cure}") from None
 
 
 def _from_records(source: str, records: Iterable[tuple[int, Any]], unit: str) -> Table:
@@ -96,13 +104,17 @@ def _read_json(source: str, text: str) -> Table:
 def _records(source: str, text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the line that it starts on and without empty fields at its end."""
     csv.field_size_limit(_LONGEST_FIELD)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=strict, skipinitialspace=True)
+    lines = io.StringIO(text, newline=None).readlines()
+    if delimiter == "\t" and len({row.count("\t") for row in lines if row.strip()}) == 1:
+        # Each line is a whole row, so a quotation mark opens nothing: many such files do not quote at all.
+        lines = [_UNQUOTED_FIELD.sub(lambda field: '"{}"'.format(field[0].replace('"', '""')), row) for row in lines]
+    reader = csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=True)
     line = 1
     try:
         for fields in reader:
             while fields and not fields[-1].strip():
                 fields.pop()
-            if fields:
+            if fields or lines[line - 1].strip() == '""':  # how a row of one empty field is written
                 yield line, fields
             line = reader.line_num + 1
     except csv.Error as error:
@@ -123,6 +135,8 @@ def _find_header(text: str, delimiters: str, expected: Collection[str]) -> tuple
             # One name alone could be a label in a row of data.
             if above == 0 or known > 1 or (known and only_titles_above and len(fields) > 1):
                 candidates.append(((known, -above, len(fields)), delimiter))
+            if known and len(fields) > 1:
+                break
             only_titles_above &= len(fields) == 1
     (_, above, _), delimiter = max(candidates, key=lambda candidate: candidate[0], default=((0, 0, 0), ","))
     return delimiter, -above
@@ -136,7 +150,10 @@ def _read_delimited(source: str, text: str, expected: Collection[str]) -> Table:
     records = itertools.islice(_records(source, text, delimiter), above, None)
     _, header = next(records, (0, []))
     names = [name.strip() for name in header]
-    body = [record for record in records if record[1] != header or len(header) == 1]  # joined files repeat the header
+    repeats = (
+        [header, ["\ufeff" + name for name in header[:1]] + header[1:]] if len(header) > 1 else []
+    )  # in joined files
+    body = [(line, fields) for line, fields in records if fields not in repeats]
     for line, fields in body:
         if len(fields) > len(names):
             raise UserError(

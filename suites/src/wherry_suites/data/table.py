@@ -49,7 +49,15 @@ class Table:
         position = self.names.index(column)
         texts = []
         for index, row in enumerate(self.rows):
-            value = row.get(column) if isinstance(row, Mapping) else row[position] if position < len(row) else None
+            value = (
+                row.get(column)
+                if isinstance(row, Mapping)
+                else row[position]
+                if position < len(row)
+                else ""
+                if may_be_empty
+                else None
+            )
             if not isinstance(value, str):
                 value = self._as_text(value, index, column)
             value = value.strip()

@@ -27,6 +27,7 @@ class Task(ABC):
     name: ClassVar[str]
     head: ClassVar[str]  # how the class names of transformers end for this task
     pretrained: Pretrained
+    new_weights: list[str]  # those of the model that the pretrained one lacks
     model: wy.nn.Module
     summary: str  # of the model
 

@@ -130,7 +130,7 @@ class TextClassification(Task):
             for name, x in self.pretrained.weights().items()
             if keep_classifier or not name.startswith("classifier.")
         }
-        missing = self.family.load(self.model, weights, self.pretrained.name)
+        missing = self.new_weights = self.family.load(self.model, weights, self.pretrained.name)
         if lost := [
             self.family.stored_name(name) for name in missing if head_seed is None or name.startswith("backbone.")
         ]:
@@ -247,4 +247,4 @@ class TextClassification(Task):
             "dtype": "float32",
             "wherry": {"columns": self.columns, "max_length": self.max_length},
         }
-        write_model(folder, config, self.family.export(self.model), self.tokenizer_files)
+        write_model(folder, config, self.family.export(self.model), self.tokenizer_files, self.max_length)

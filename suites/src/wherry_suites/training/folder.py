@@ -72,7 +72,7 @@ class OutputFolder:
         if stored.get("version") != FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer version of Wherry")
         changes = [
-            f"other {name}" if name.endswith("data") else f"{name} {stored['job'].get(name)}, not {value}"
+            f"other {name}" if name.endswith(("data", "weights")) else f"{name} {stored['job'].get(name)}, not {value}"
             for name, value in self.job.items()
             if stored["job"].get(name) != value
         ]
@@ -116,7 +116,8 @@ class OutputFolder:
         """The state in the newest checkpoint that is whole."""
         for path in self._saved():
             try:
-                return dict(wy.load(path))
-            except ValueError:
+                state = wy.load(path)
+                return {part: state[part] for part in ("model", "optimizer", "losses", "spent")}
+            except (ValueError, KeyError, TypeError):
                 warn(f"{path} is damaged and is passed over")
         return None

@@ -137,7 +137,7 @@ class Trainer:
     def _diverged(self, symptom: str) -> UserError:
         return UserError(
             f"training failed at step {self.step}: {symptom}, so no model is written. "
-            f"Try a lower --lr than {self.recipe.lr:g}"
+            f"Try a lower --lr than {self.recipe.lr:g}, with a new --output"
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -37,6 +37,8 @@ class EncoderConfig:
             raise UserError(
                 f"the model's config has {self.heads} attention heads, which do not divide its width of {self.width}"
             )
+        if self.padding_id >= self.vocabulary:
+            raise UserError(f"the model's config has a pad_token_id of {self.padding_id}, beyond its vocabulary")
 
     def with_dropout(self, p: float) -> Self:
         return replace(self, dropout=p, attention_dropout=p, head_dropout=p)

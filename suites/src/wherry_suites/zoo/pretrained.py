@@ -5,17 +5,22 @@ from __future__ import annotations
 import functools
 import json
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
+from tokenizers.normalizers import BertNormalizer
 
 import wherry as wy
 from wherry.errors import UserError
 from wherry.files import replacing, write_json, write_safetensors
 
+_NORMALISER_OPTIONS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _OLDER_TOKENIZER_FILES = ("vocab.txt", "special_tokens_map.json", "added_tokens.json")
 
@@ -29,10 +34,6 @@ class Pretrained:
         self.config = self.json("config.json")
         if not self.config:
             raise UserError(f"{self.name} has no config.json, so it is not a model in the Hugging Face layout")
-
-    @property
-    def identity(self) -> str:
-        return str(self.folder or self.name)
 
     def file(self, filename: str) -> Path | None:
         if self.folder:
@@ -76,41 +77,47 @@ class Pretrained:
         if not (complete or vocabulary):
             raise UserError(f"{self.name} has no tokenizer.json or vocab.txt; save its tokenizer into the same folder")
         try:
-            return Tokenizer.from_file(str(complete)) if complete else self._word_pieces(str(vocabulary))
+            tokenizer = Tokenizer.from_file(str(complete)) if complete else self._word_pieces(str(vocabulary))
         except UserError:
             raise
         except Exception as error:  # the library raises nothing narrower
             raise UserError(f"the tokenizer of {self.name} cannot be read: {error}") from None
+        options = self.json("tokenizer_config.json")
+        for option, attribute in _NORMALISER_OPTIONS.items():  # transformers lets these override tokenizer.json
+            if option in options and isinstance(tokenizer.normalizer, BertNormalizer):
+                setattr(tokenizer.normalizer, attribute, options[option])
+        return tokenizer
 
     def _word_pieces(self, vocabulary: str) -> Tokenizer:
         options = self.json("tokenizer_config.json")
         kind = (options.get("tokenizer_class") or "BertTokenizer").removesuffix("Fast")
         if kind not in ("BertTokenizer", "DistilBertTokenizer"):
             raise UserError(f"{self.name} needs a {kind}, and has no tokenizer.json that describes it")
-        tokenizer = BertWordPieceTokenizer(
-            vocabulary,
-            lowercase=options.get("do_lower_case", True),
-            strip_accents=options.get("strip_accents"),
-            handle_chinese_chars=options.get("tokenize_chinese_chars", True),
-        )
+        tokenizer = BertWordPieceTokenizer(vocabulary)
         added = self.json("added_tokens.json")
         tokenizer.add_tokens([token for token, _ in sorted(added.items(), key=lambda item: item[1])])
         return Tokenizer.from_str(tokenizer.to_str())
 
-    def tokenizer_files(self) -> dict[str, Path]:
+    def tokenizer_files(self) -> dict[str, bytes]:
         """The hub is asked for the older files only if they are needed: to learn that one is absent takes a request."""
         needs_older = self.folder or not self.file("tokenizer.json")
         filenames = _TOKENIZER_FILES + _OLDER_TOKENIZER_FILES if needs_older else _TOKENIZER_FILES
-        return {filename: path for filename in filenames if (path := self.file(filename))}
+        return {filename: path.read_bytes() for filename in filenames if (path := self.file(filename))}
 
 
-def write_model(folder: Path, config: dict[str, Any], weights: dict[str, wy.Tensor], files: dict[str, Path]) -> None:
+def write_model(
+    folder: Path, config: dict[str, Any], weights: dict[str, wy.Tensor], files: dict[str, bytes], max_length: int
+) -> None:
     """Writes a Hugging Face model folder. The config goes last, so a folder that has one is whole."""
     arrays = {name: tensor.contiguous().numpy() for name, tensor in weights.items()}
     write_safetensors(folder / "model.safetensors", arrays, {"format": "pt"})
-    for filename, source in files.items():
+    for filename, content in files.items():
         with replacing(folder / filename) as temporary:
-            shutil.copyfile(source, temporary)
+            temporary.write_bytes(content)
+    write_json(
+        folder / "tokenizer_config.json",
+        json.loads(files.get("tokenizer_config.json", "{}")) | {"model_max_length": max_length},
+    )
     write_json(folder / "config.json", config)
 
 

@@ -72,13 +72,20 @@ def scaled_dot_product_attention(
     if enable_gqa:
         heads = query.shape[-3]
         key, value = (x.index_select(-3, arange(heads) // (heads // x.shape[-3])) for x in (key, value))
+    return attention_weights(query, key, attn_mask, dropout_p, is_causal, scale) @ value
+
+
+def attention_weights(
+    query: Tensor, key: Tensor, attn_mask: Tensor | None, dropout_p: float, is_causal: bool, scale: float | None
+) -> Tensor:
+    queries, keys = query.shape[-2], key.shape[-2]
     scores = query @ key.mT * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
     if is_causal:
         attn_mask = arange(keys) <= arange(queries)[:, None]
     if attn_mask is None:
-        return dropout(scores.softmax(-1), dropout_p) @ value
+        return dropout(scores.softmax(-1), dropout_p)
     if not attn_mask.dtype.is_floating_point:
         attn_mask = scores.new_zeros(()).where(attn_mask, -math.inf)
     blind = (attn_mask == -math.inf).all(-1, True)  # a query that sees nothing gives zeros, not NaN
     weights = (scores + attn_mask.masked_fill(blind, 0)).softmax(-1).to(scores.dtype)
-    return (dropout(weights, dropout_p) @ value).masked_fill(blind, 0)
+    return dropout(weights.masked_fill(blind, 0) if blind.any() else weights, dropout_p)

@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ..._dtypes import compute_dtype, finfo
+from ..._modes import no_grad
+from ..._ops import batch_norm as fused
 from ..._ops.norms import add_norm, norm
+from ..._ops.views import broadcast_tensors
 from ..._tensor import Tensor
 from .activations import dropout_seed
 
-__all__ = ["add_layer_norm", "layer_norm", "rms_norm"]
+__all__ = [
+    "add_layer_norm",
+    "batch_norm",
+    "cosine_similarity",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "normalize",
+    "pairwise_distance",
+    "rms_norm",
+]
 
 
 def _over_last(
@@ -58,3 +72,59 @@ def add_layer_norm(
         input, weight, bias, residual, dropout_seed(dropout_p), streams, dropout_p, eps, True
     )
     return normalised, total
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if not training:
+        if running_mean is None or running_var is None:
+            raise RuntimeError("batch_norm: needs running_mean and running_var when it is not training")
+        return fused.batch_norm(input, weight, bias, running_mean, running_var, eps)[0]
+    count = input.numel() // (input.size(1) or 1)
+    if count == 1:
+        raise ValueError(f"batch_norm: training needs more than one value for each channel, got {tuple(input.shape)}")
+    result, mean, variance = fused.batch_norm(input, weight, bias, None, None, eps)
+    if count and running_mean is not None and running_var is not None:
+        with no_grad():
+            running_mean.lerp_(mean, momentum)
+            running_var.lerp_(variance * (count / (count - 1)), momentum)
+    return result
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
+        raise RuntimeError(f"group_norm: {num_groups} groups must divide the channels of {tuple(input.shape)}")
+    groups = input.reshape(len(input), num_groups, math.prod(input.shape[1:]) // num_groups)
+    result = layer_norm(groups, groups.shape[2:], eps=eps).view(input.shape)
+    by_channel = (input.shape[1], *(1,) * (input.ndim - 2))
+    result = result if weight is None else result * weight.view(by_channel)
+    return (result if bias is None else result + bias.view(by_channel)).to(input.dtype)
+
+
+def instance_norm(
+    input: Tensor, *, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    return group_norm(input, input.size(1), weight, bias, eps)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+    return input / input.norm(p, dim, True).clamp_min(eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    x1, x2 = broadcast_tensors(x1, x2)
+    return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
+
+
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    return (x1 - x2 + eps).norm(p, -1, keepdim)

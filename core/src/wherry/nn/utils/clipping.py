@@ -1,4 +1,4 @@
-"""Gradient clipping, under PyTorch's module name."""
+"""Gradient clipping."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from .._creation import tensor
-from .._modes import no_grad
-from .._ops.joins import stack
-from .._ops.optimizers import total_norm
-from .._tensor import Tensor
+from ..._creation import tensor
+from ..._modes import no_grad
+from ..._ops.joins import stack
+from ..._ops.optimizers import total_norm
+from ..._tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
 

@@ -1,0 +1,181 @@
+// Convolution and its two gradients on channels-last images, as products with bands of patches that fit the cache.
+// Weights lie as [outputs, rows, columns, channels of a group].
+#include "cpu/convert.h"
+#include "cpu/gemm.h"
+#include "cpu/window.h"
+
+namespace wherry {
+namespace {
+
+struct Convolution {
+  Window window;
+  int64_t outputs, groups, precision;
+
+  Format format() const { return Format::best(static_cast<DType>(precision)); }
+  int64_t pixels() const { return window.images * window.pixels_out(); }
+  int64_t group_channels() const { return window.channels / groups; }
+  int64_t group_outputs() const { return outputs / groups; }
+  int64_t depth() const { return window.taps() * group_channels(); }
+
+  // The image is its own patches.
+  bool is_pointwise() const {
+    auto plain = [](const Slide& slide) { return slide.taps == 1 && slide.stride == 1 && slide.padding == 0; };
+    return plain(window.down) && plain(window.across);
+  }
+
+  // Pixels in a band: enough to repay the reading of the weights, few enough for the cache.
+  int64_t band() const { return kTileRows * std::clamp<int64_t>((32 << 10) / kTileRows / depth(), 16, 64); }
+
+  // Calls visit(element of the patches, element of the image, count) for each contiguous run of a group's patches.
+  template <class Visit>
+  void for_runs(int64_t group, int64_t first, int64_t last, Visit visit) const {
+    const int64_t width = group_channels(), size = depth(), channels = window.channels;
+    if (groups == 1 && window.across.dilation == 1) {
+      window.for_tap_rows(first, last, [&](int64_t pixel, int64_t tap, int64_t source, int64_t count) {
+        visit((pixel - first) * size + tap * width, source * channels, count * width);
+      });
+    } else {
+      window.for_taps(first, last, [&](int64_t pixel, int64_t tap, int64_t source) {
+        visit((pixel - first) * size + tap * width, source * channels + group * width, width);
+      });
+    }
+  }
+
+  // The patches of some pixels, as the rows of a left factor.
+  Factor patches(const Operand& image, int64_t group, int64_t first, int64_t last, Scratch& scratch) const {
+    if (is_pointwise()) return {image.at(first * window.channels + group * depth()), image.dtype(), window.channels, 1};
+    const int64_t size = item_size(image.dtype()), bytes = (last - first) * depth() * size;
+    char* memory = scratch.take<char>(bytes);
+    parallel_ranges(last - first, band(), [&](int64_t from, int64_t to) {
+      char* part = memory + from * depth() * size;
+      std::memset(part, 0, (to - from) * depth() * size);
+      for_runs(group, first + from, first + to, [&](int64_t at, int64_t source, int64_t count) {
+        std::memcpy(part + at * size, image.data + source * size, count * size);
+      });
+    });
+    return {memory, image.dtype(), depth(), 1};
+  }
+
+  // Every group's weights, packed with the outputs as columns, or with `transposed` as the depth.
+  std::pair<const float*, int64_t> pack(const Operand& weight, bool transposed) const {
+    thread_local Scratch scratch;
+    const int64_t columns = transposed ? depth() : group_outputs(), summed = transposed ? group_outputs() : depth();
+    const int64_t size = packed_right_size(format(), columns, summed);
+    float* panels = scratch.take(groups * size);
+    for (int64_t group = 0; group < groups; ++group) {
+      const Factor factor{weight.at(group * columns * summed), weight.dtype(), transposed ? 1 : depth(),
+                          transposed ? depth() : 1};
+      pack_whole_right(factor, format(), columns, summed, panels + group * size);
+    }
+    return {panels, size};
+  }
+};
+
+// With enough pieces each runs on one thread. With few, they run in turn and their products are threaded.
+template <class Body>
+void for_pieces(int64_t pieces, Body body) {
+  const int threads = wherry_host.threads();
+  if (pieces % threads == 0 || pieces >= 4 * threads) return parallel(pieces, [&](int64_t piece) { body(piece, 1); });
+  for (int64_t piece = 0; piece < pieces; ++piece) body(piece, threads);
+}
+
+}  // namespace
+
+// Operands: image, weight, float32 bias; output.
+WHERRY_KERNEL(convolution) {
+  const Convolution& shape = settings_of<Convolution>(call);
+  const Operand &bias = call.operands[2], &output = call.operands[3];
+  const auto packed = shape.pack(call.operands[1], false);
+  const int64_t band = shape.band(), columns = shape.group_outputs();
+  for_pieces(divide_up(shape.pixels(), band), [&](int64_t piece, int threads) {
+    thread_local Scratch scratch;
+    const int64_t first = piece * band, last = std::min(first + band, shape.pixels());
+    for (int64_t group = 0; group < shape.groups; ++group) {
+      const int64_t origin = first * shape.outputs + group * columns;
+      const Target target{floats_for(output, origin, nullptr), shape.outputs,
+                          bias ? bias.as<float>() + group * columns : nullptr};
+      Product product{shape.patches(call.operands[0], group, first, last, scratch),
+                      {},
+                      last - first,
+                      columns,
+                      shape.depth(),
+                      shape.format(),
+                      target,
+                      packed.first + group * packed.second};
+      auto store = [&](int64_t row, int64_t column, float* sums, int64_t count) {
+        write_floats(sums, output, origin + row * shape.outputs + column, count);
+      };
+      if (!target.values) product.epilogue = std::ref(store);
+      run_product(product, threads);
+    }
+  });
+}
+
+// Operands: the output's gradient, weight; the image's gradient in float32. A piece owns whole images.
+WHERRY_KERNEL(convolution_image) {
+  const Convolution& shape = settings_of<Convolution>(call);
+  const Window& window = shape.window;
+  const Operand& gradient = call.operands[0];
+  float* const result = call.operands[2].as<float>();
+  const auto packed = shape.pack(call.operands[1], true);
+  const int64_t images = divide_up(shape.band(), window.pixels_out()), depth = shape.depth();
+  const int64_t image_size = window.pixels_in() * window.channels;
+  for_pieces(divide_up(window.images, images), [&](int64_t piece, int threads) {
+    thread_local Scratch scratch;
+    const int64_t count = std::min(images, window.images - piece * images), pixels = count * window.pixels_out();
+    const int64_t start = piece * images * window.pixels_out();
+    const int64_t band = round_up(divide_up(pixels, std::max<int64_t>(pixels / shape.band(), 1)), kTileRows);
+    if (!shape.is_pointwise()) std::fill_n(result + piece * images * image_size, count * image_size, 0.0f);
+    for (int64_t first = start; first < start + pixels; first += band) {
+      const int64_t last = std::min(first + band, start + pixels);
+      for (int64_t group = 0; group < shape.groups; ++group) {
+        const Factor left{gradient.at(first * shape.outputs + group * shape.group_outputs()), gradient.dtype(),
+                          shape.outputs, 1};
+        const Target patches = shape.is_pointwise()
+                                   ? Target{result + first * window.channels + group * depth, window.channels}
+                                   : Target{scratch.take((last - first) * depth), depth};
+        run_product({left,
+                     {},
+                     last - first,
+                     depth,
+                     shape.group_outputs(),
+                     shape.format(),
+                     patches,
+                     packed.first + group * packed.second},
+                    threads);
+        if (shape.is_pointwise()) continue;
+        shape.for_runs(group, first, last, [&](int64_t at, int64_t to, int64_t run) {
+          WHERRY_INDEPENDENT
+          for (int64_t i = 0; i < run; ++i) result[to + i] += patches.values[at + i];
+        });
+      }
+    }
+  });
+}
+
+// Operands: image, the output's gradient; float32 partial sums of the weight's gradient, [slabs, ...].
+WHERRY_KERNEL(convolution_weight) {
+  constexpr int64_t kBand = 384;
+  const Convolution& shape = settings_of<Convolution>(call);
+  const Operand &gradient = call.operands[1], &result = call.operands[2];
+  const int64_t slabs = result.size(0), depth = shape.depth(), rows = shape.group_outputs();
+  for_pieces(slabs, [&](int64_t slab, int threads) {
+    thread_local Scratch scratch;
+    const int64_t start = shape.pixels() * slab / slabs, end = shape.pixels() * (slab + 1) / slabs;
+    const int64_t band = divide_up(end - start, std::max<int64_t>(divide_up(end - start, kBand), 1));
+    for (int64_t group = 0; group < shape.groups; ++group) {
+      float* sums = result.as<float>() + (slab * shape.outputs + group * rows) * depth;
+      if (start == end) std::fill_n(sums, rows * depth, 0.0f);
+      for (int64_t first = start; first < end; first += band) {
+        const int64_t last = std::min(first + band, end);
+        Factor patches = shape.patches(call.operands[0], group, first, last, scratch);
+        std::swap(patches.line_stride, patches.depth_stride);
+        const Factor left{gradient.at(first * shape.outputs + group * rows), gradient.dtype(), 1, shape.outputs};
+        const Target target = first == start ? Target{sums, depth} : Target::accumulating(sums, depth);
+        run_product({left, patches, rows, depth, last - first, shape.format(), target}, threads);
+      }
+    }
+  });
+}
+
+}  // namespace wherry

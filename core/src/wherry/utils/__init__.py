@@ -1,0 +1,3 @@
+"""PyTorch's name for data loading and activation checkpointing."""
+
+from . import checkpoint, data

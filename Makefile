@@ -26,7 +26,7 @@ lint: install .venv/.group-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: .venv/.group-lint
 	$(BIN)/ruff check --fix-only --quiet

@@ -41,6 +41,10 @@ function(add_kernels name lanes)
   target_include_directories(${target} PRIVATE ${generated})
   target_compile_options(${target} PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi -Wno-tautological-compare
                                            -DWHERRY_LANES=${lanes} ${ARGN})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # These passes turn a formula's selects into branches, and the loop is then not vectorised.
+    target_compile_options(${target} PRIVATE -fno-thread-jumps -fno-tree-sink -fno-tree-pre -fno-tree-partial-pre)
+  endif()
   if(NOT APPLE)
     target_link_options(${target} PRIVATE -Wl,-Bsymbolic)
   endif()

@@ -24,17 +24,35 @@ CASES = {
     "Conv2d": (lambda nn: nn.Conv2d(4, 6, (3, 2), 2, 1, groups=2), [IMAGES]),
     "Conv2d reflecting": (lambda nn: nn.Conv2d(4, 2, 4, padding="same", padding_mode="reflect", bias=False), [IMAGES]),
     "Conv1d": (lambda nn: nn.Conv1d(4, 6, 3, dilation=2, padding=1, padding_mode="circular"), [(2, 4, 9)]),
-    "ConvTranspose2d": (lambda nn: nn.ConvTranspose2d(4, 6, 3, 2, 1, groups=2), [IMAGES], lambda m, _, x: m(x, output_size=(12, 9))),
+    "ConvTranspose2d": (
+        lambda nn: nn.ConvTranspose2d(4, 6, 3, 2, 1, groups=2),
+        [IMAGES],
+        lambda m, _, x: m(x, output_size=(12, 9)),
+    ),
     "ConvTranspose1d": (lambda nn: nn.ConvTranspose1d(4, 2, 3, 2, output_padding=1), [(2, 4, 5)]),
     "BatchNorm2d": (lambda nn: nn.BatchNorm2d(4), [IMAGES], lambda m, _, x: (m(x), m(x * 2), m.eval()(x))),
-    "BatchNorm1d averaging": (lambda nn: nn.BatchNorm1d(4, momentum=None, affine=False), [(5, 4)], lambda m, _, x: (m(x), m(x + 1))),
+    "BatchNorm1d averaging": (
+        lambda nn: nn.BatchNorm1d(4, momentum=None, affine=False),
+        [(5, 4)],
+        lambda m, _, x: (m(x), m(x + 1)),
+    ),
     "BatchNorm3d untracked": (lambda nn: nn.BatchNorm3d(4, track_running_stats=False).eval(), [(*IMAGES, 2)]),
     "GroupNorm": (lambda nn: nn.GroupNorm(2, 4), [IMAGES]),
     "InstanceNorm2d": (lambda nn: nn.InstanceNorm2d(4, affine=True), [IMAGES[1:]]),
     "stateless": (
         lambda nn: nn.Sequential(
-            nn.Upsample(scale_factor=2), nn.ReflectionPad2d(1), nn.MaxPool2d(3, 2), nn.PReLU(4), nn.PixelShuffle(2), nn.ZeroPad2d((1, 0, 0, 2)),
-            nn.AvgPool2d(2), nn.LeakyReLU(0.3, inplace=True), nn.Dropout2d(0.0), nn.AdaptiveAvgPool2d((2, 3)), nn.Flatten(), nn.GLU(),
+            nn.Upsample(scale_factor=2),
+            nn.ReflectionPad2d(1),
+            nn.MaxPool2d(3, 2),
+            nn.PReLU(4),
+            nn.PixelShuffle(2),
+            nn.ZeroPad2d((1, 0, 0, 2)),
+            nn.AvgPool2d(2),
+            nn.LeakyReLU(0.3, inplace=True),
+            nn.Dropout2d(0.0),
+            nn.AdaptiveAvgPool2d((2, 3)),
+            nn.Flatten(),
+            nn.GLU(),
         ),
         [IMAGES],
     ),
@@ -47,7 +65,11 @@ CASES = {
     "LSTMCell": (lambda nn: nn.LSTMCell(4, 6), [(3, 4)], lambda m, _, x: m(x, m(x))),
     "GRUCell": (lambda nn: nn.GRUCell(4, 6), [(4,), (6,)]),
     "RNNCell": (lambda nn: nn.RNNCell(4, 6), [(3, 4)]),
-    "attention": (lambda nn: nn.MultiheadAttention(8, 2), [(5, 2, 8)], lambda m, lib, x: m(x, x, x, lib.tensor(PADDING), attn_mask=lib.tensor(CAUSAL))),
+    "attention": (
+        lambda nn: nn.MultiheadAttention(8, 2),
+        [(5, 2, 8)],
+        lambda m, lib, x: m(x, x, x, lib.tensor(PADDING), attn_mask=lib.tensor(CAUSAL)),
+    ),
     "cross attention": (
         lambda nn: nn.MultiheadAttention(8, 4, bias=False, kdim=3, vdim=6, batch_first=True),
         [(2, 4, 8), (2, 5, 3), (2, 5, 6), (8, 4, 5)],
@@ -59,16 +81,22 @@ CASES = {
         lambda m, lib, x: m(x, x, x * 2, need_weights=False, attn_mask=lib.tensor(CAUSAL), is_causal=True),
     ),
     "encoder": (
-        lambda nn: nn.TransformerEncoder(nn.TransformerEncoderLayer(**LAYER, activation="gelu", batch_first=True, norm_first=True), 2, enable_nested_tensor=False),
+        lambda nn: nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(**LAYER, activation="gelu", batch_first=True, norm_first=True),
+            2,
+            enable_nested_tensor=False,
+        ),
         [(2, 5, 8)],
         lambda m, lib, x: m(x, src_key_padding_mask=lib.tensor(PADDING)),
     ),
     "Transformer": (
         lambda nn: nn.Transformer(**LAYER, num_encoder_layers=1, num_decoder_layers=2),
         [(5, 2, 8), (4, 2, 8)],
-        lambda m, lib, x, y: m(x, y, tgt_mask=m.generate_square_subsequent_mask(4), memory_key_padding_mask=lib.tensor(PADDING)),
+        lambda m, lib, x, y: m(
+            x, y, tgt_mask=m.generate_square_subsequent_mask(4), memory_key_padding_mask=lib.tensor(PADDING)
+        ),
     ),
-}  # fmt: skip
+}
 
 
 def flattened(value):

@@ -14,29 +14,21 @@ import numpy as np
 from .harness import TUNED_MALLOC, best_time, isolated, machine, print_table, require_agreement
 
 SIDES = [4, 256, 4096]
+EXPRESSIONS = """
+    a + b; a * b; a / p; a - 2.5; a + b[0]; p ** b; a ** 2; a > b; mask & mask; a.maximum(b); a.clamp(-1, 1);
+    a.lerp(b, 0.3); a.addcmul(b, p); a.atan2(b); a.where(mask, b); a.masked_fill(mask, 0); own.add_(b); own.fill_(1);
+    a.sum(); a.sum(0); a.sum(1); a.mean(1); a.amax(1); a.max(1).values; a.argmax(0); a.var(1); a.norm();
+    a.logsumexp(1); a.cumsum(1); a.cumsum(0); mask.any(1); a.softmax(1); a.log_softmax(1); a.softmax(0);
+    F.layer_norm(a, (n,)); F.cross_entropy(a, rows); F.mse_loss(a, b); a @ b[0]; a.sort().values; a.topk(2).values;
+    a.clone(); a.t().contiguous(); a.bfloat16(); a.long(); L.cat([a, b]); L.stack([a, b]); a.flip(1); a.roll(1, 0);
+    a.triu(); a.repeat(2, 1); F.pad(a, (1, 1)); a[rows]; a.index_select(1, rows); a.gather(1, index);
+    a.scatter_add(1, index, b); a[mask]; L.zeros(n, n)
+"""
 CASES = [
-    *(
-        f"a.{name}()"
-        for name in "neg abs sign square floor round exp expm1 sin cos tan atan tanh erf sigmoid relu".split()
-    ),
+    *(f"a.{name}()" for name in "neg abs sign square floor round exp expm1 sin cos tan atan tanh erf sigmoid".split()),
     *(f"p.{name}()" for name in "log log2 log1p sqrt rsqrt reciprocal".split()),
-    *(f"F.{name}(a)" for name in "gelu silu leaky_relu elu softplus".split()),
-    *"a + b; a * b; a / p; a - 2.5; a + b[0]; p ** b; a ** 2; a > b; mask & mask; a.maximum(b); a.clamp(-1, 1)".split(
-        "; "
-    ),
-    *"a.lerp(b, 0.3); a.addcmul(b, p); a.atan2(b); a.where(mask, b); a.masked_fill(mask, 0); own.add_(b); own.fill_(1)".split(
-        "; "
-    ),
-    *"a.sum(); a.sum(0); a.sum(1); a.mean(1); a.amax(1); a.max(1).values; a.argmax(0); a.var(1); a.norm()".split("; "),
-    *"a.logsumexp(1); a.cumsum(1); a.cumsum(0); mask.any(1); a.softmax(1); a.log_softmax(1); a.softmax(0)".split("; "),
-    *"F.layer_norm(a, (n,)); F.cross_entropy(a, rows); F.mse_loss(a, b); a @ b[0]; a.sort().values; a.topk(2).values".split(
-        "; "
-    ),
-    *"a.clone(); a.t().contiguous(); a.bfloat16(); a.long(); L.cat([a, b]); L.stack([a, b]); a.flip(1); a.roll(1, 0)".split(
-        "; "
-    ),
-    *"a.triu(); a.repeat(2, 1); F.pad(a, (1, 1)); a[rows]; a.index_select(1, rows); a.gather(1, index)".split("; "),
-    *"a.scatter_add(1, index, b); a[mask]; L.zeros(n, n)".split("; "),
+    *(f"F.{name}(a)" for name in "relu gelu silu leaky_relu elu softplus".split()),
+    *map(str.strip, EXPRESSIONS.split(";")),
 ]
 
 

@@ -71,6 +71,7 @@ void convert(const char* from, int64_t from_stride, char* to, int64_t to_stride,
   } else if (to_stride == 1 && from_stride == 0) {
     if (count) std::fill_n(target, count, cast<To>(*source));
   } else {
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) target[i * to_stride] = cast<To>(source[i * from_stride]);
   }
 }

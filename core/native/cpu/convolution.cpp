@@ -7,6 +7,18 @@
 namespace wherry {
 namespace {
 
+// Runs are mostly too short to repay a call of memcpy. The last piece overlaps the one before it.
+template <int piece = 32>
+void copy_run(char* target, const char* source, int64_t bytes) {
+  if constexpr (piece > 2) {
+    if (bytes < piece) return copy_run<piece / 2>(target, source, bytes);
+  }
+  for (int64_t at = 0; at < bytes; at += piece) {
+    const int64_t start = std::min(at, bytes - piece);
+    std::memcpy(target + start, source + start, piece);
+  }
+}
+
 struct Convolution {
   Window window;
   int64_t outputs, groups, precision;
@@ -48,10 +60,13 @@ struct Convolution {
     char* memory = scratch.take<char>(bytes);
     parallel_ranges(last - first, band(), [&](int64_t from, int64_t to) {
       char* part = memory + from * depth() * size;
-      std::memset(part, 0, (to - from) * depth() * size);
+      int64_t filled = 0;  // runs come in order, so the gaps between them are the padding
       for_runs(group, first + from, first + to, [&](int64_t at, int64_t source, int64_t count) {
-        std::memcpy(part + at * size, image.data + source * size, count * size);
+        if (at > filled) std::memset(part + filled * size, 0, (at - filled) * size);
+        copy_run(part + at * size, image.data + source * size, count * size);
+        filled = at + count;
       });
+      std::memset(part + filled * size, 0, ((to - from) * depth() - filled) * size);
     });
     return {memory, image.dtype(), depth(), 1};
   }
@@ -153,26 +168,34 @@ WHERRY_KERNEL(convolution_image) {
   });
 }
 
-// Operands: image, the output's gradient; float32 partial sums of the weight's gradient, [slabs, ...].
+// Operands: image, the output's gradient; float32 partial sums of the weight's gradient, which lie as
+// [slabs, rows, columns, channels of a group, outputs].
 WHERRY_KERNEL(convolution_weight) {
-  constexpr int64_t kBand = 384;
   const Convolution& shape = settings_of<Convolution>(call);
   const Operand &gradient = call.operands[1], &result = call.operands[2];
-  const int64_t slabs = result.size(0), depth = shape.depth(), rows = shape.group_outputs();
+  const int64_t slabs = result.size(0), rows = shape.depth(), columns = shape.group_outputs();
+  const bool cached = rows <= 640 && columns <= 128 && rows % 128 != 0;  // or its lines compete for a few sets
   for_pieces(slabs, [&](int64_t slab, int threads) {
     thread_local Scratch scratch;
     const int64_t start = shape.pixels() * slab / slabs, end = shape.pixels() * (slab + 1) / slabs;
-    const int64_t band = divide_up(end - start, std::max<int64_t>(divide_up(end - start, kBand), 1));
+    const int64_t band = divide_up(end - start, std::max<int64_t>(divide_up(end - start, cached ? 128 : 384), 1));
+    float* const sums = result.as<float>() + slab * rows * shape.outputs;
+    std::fill_n(sums, rows * shape.outputs, 0.0f);
     for (int64_t group = 0; group < shape.groups; ++group) {
-      float* sums = result.as<float>() + (slab * shape.outputs + group * rows) * depth;
-      if (start == end) std::fill_n(sums, rows * depth, 0.0f);
       for (int64_t first = start; first < end; first += band) {
         const int64_t last = std::min(first + band, end);
         Factor patches = shape.patches(call.operands[0], group, first, last, scratch);
         std::swap(patches.line_stride, patches.depth_stride);
-        const Factor left{gradient.at(first * shape.outputs + group * rows), gradient.dtype(), 1, shape.outputs};
-        const Target target = first == start ? Target{sums, depth} : Target::accumulating(sums, depth);
-        run_product({left, patches, rows, depth, last - first, shape.format(), target}, threads);
+        const Factor right{gradient.at(first * shape.outputs + group * columns), gradient.dtype(), 1, shape.outputs};
+        Product product{patches,
+                        right,
+                        rows,
+                        columns,
+                        last - first,
+                        shape.format(),
+                        Target::accumulating(sums + group * columns, shape.outputs)};
+        product.left_is_cached = cached;
+        run_product(product, threads);
       }
     }
   });

@@ -6,7 +6,8 @@
 namespace wherry {
 namespace {
 
-// The source runs along loop `across` and the target along the innermost: tiles use whole cache lines of both.
+// The source runs, with at most small gaps, along loop `across` and the target along the innermost: tiles use whole
+// cache lines of both.
 void transpose(const Operand& source, const Operand& target, const Nest& nest, int across) {
   constexpr int64_t kTall = 64, kWide = 16;
   const Convert convert = converter(source.dtype(), target.dtype());
@@ -14,7 +15,9 @@ void transpose(const Operand& source, const Operand& target, const Nest& nest, i
   int64_t between = 1;
   for (int dim = across + 1; dim < nest.rank - 1; ++dim) between *= nest.sizes[dim];
   const int64_t pieces = nest.count() / (rows * columns) * bands, row_stride = nest.strides(1)[across];
-  const bool words = source.dtype() == target.dtype() && item_size(source.dtype()) == 4 && nest.inner_stride(1) == 1;
+  const int64_t gap = nest.strides(0)[across];
+  const bool words =
+      gap == 1 && source.dtype() == target.dtype() && item_size(source.dtype()) == 4 && nest.inner_stride(1) == 1;
   parallel_ranges(pieces, rows_per_task(std::min(rows, kTall) * columns), [&](int64_t first, int64_t last) {
     for (int64_t piece = first; piece < last; ++piece) {
       const int64_t row = piece % bands * kTall, plane = piece / bands, height = std::min(kTall, rows - row);
@@ -30,10 +33,10 @@ void transpose(const Operand& source, const Operand& target, const Nest& nest, i
                             target.as<float>() + to + i * row_stride + j, row_stride);
           }
         }
-        for (int64_t j = whole_rows < height ? 0 : whole_columns; j < width; ++j) {
-          const int64_t i = j < whole_columns ? whole_rows : 0;
-          convert(source.at(from + i + j * step), 1, target.at(to + i * row_stride + j * nest.inner_stride(1)),
-                  row_stride, height - i);
+        for (int64_t i = whole_columns < width ? 0 : whole_rows; i < height; ++i) {
+          const int64_t j = i < whole_rows ? whole_columns : 0;
+          convert(source.at(from + i * gap + j * step), step, target.at(to + i * row_stride + j * nest.inner_stride(1)),
+                  nest.inner_stride(1), width - j);
         }
         from += kWide * step, to += kWide * nest.inner_stride(1);
       }
@@ -44,7 +47,8 @@ void transpose(const Operand& source, const Operand& target, const Nest& nest, i
 void copy(const Operand& source, const Operand& target, const Nest& nest) {
   if (nest.count() == 0) return;
   for (int dim = 0; dim < nest.rank - 1 && nest.inner_stride(0) > 1; ++dim) {
-    if (nest.strides(0)[dim] == 1 && nest.sizes[dim] >= 4) return transpose(source, target, nest, dim);
+    const int64_t gap = nest.strides(0)[dim];
+    if (gap > 0 && 4 * gap <= nest.inner_stride(0) && nest.sizes[dim] >= 4) return transpose(source, target, nest, dim);
   }
   const Convert convert = converter(source.dtype(), target.dtype());
   const bool flat = nest.is_flat(1);

@@ -34,10 +34,14 @@ class Indexing {
     for (int64_t count; first < last; first += count) {
       count = std::min({constant ? last : kRun, last - first, nest.inner_size() - first % nest.inner_size()});
       int64_t places[kRun];
-      for (int i = 0; i < count_; ++i) add_places(i, first, constant ? 1 : count, places);
+      const bool direct = count_ == 1 && !constant;
+      for (int i = 0; i < count_ && !direct; ++i) add_places(i, first, constant ? 1 : count, places);
       T* table = operands_[0].as<T>() + nest.offset(0, first);
       T* elements = operands_[other].as<T>() + nest.offset(other, first);
-      if (constant) {
+      if (direct) {
+        for_places(0, first, count,
+                   [=](int64_t j, int64_t place) { move(table[place + j * table_step], elements[j * step]); });
+      } else if (constant) {
         table += places[0];
         for (int64_t j = 0; j < count; ++j) move(table[j * table_step], elements[j * step]);
       } else {
@@ -56,13 +60,22 @@ class Indexing {
 
  private:
   void add_places(int which, int64_t position, int64_t count, int64_t* places) const {
+    for_places(which, position, count, [=](int64_t j, int64_t place) { places[j] = (which ? places[j] : 0) + place; });
+  }
+
+  template <class Use>
+  void for_places(int which, int64_t position, int64_t count, Use use) const {
     const int64_t* indices = operands_[which + 1].as<int64_t>() + nest.offset(which + 1, position);
     const int64_t size = dims_[2 * which], stride = dims_[2 * which + 1], step = nest.inner_stride(which + 1);
     const int64_t wrap = wraps_ ? size : 0;
+#pragma GCC unroll 4
     for (int64_t j = 0; j < count; ++j) {
-      const int64_t given = indices[j * step], index = given < 0 ? given + wrap : given;
-      if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(size)) refuse(given, size);
-      places[j] = (which ? places[j] : 0) + index * stride;
+      int64_t index = indices[j * step];
+      if (__builtin_expect(static_cast<uint64_t>(index) >= static_cast<uint64_t>(size), 0)) {
+        if (index >= 0 || index < -wrap) refuse(index, size);
+        index += wrap;
+      }
+      use(j, index * stride);
     }
   }
 

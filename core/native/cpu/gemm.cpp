@@ -80,11 +80,18 @@ void run_block(const Product& product, Left left, Range rows, Range columns) {
   } while ((start += stretch) < product.depth);
 }
 
+bool reads_left_in_place(const Product& product) {
+  const Format format = product.format;
+  return is_packed(product.left, format, product.depth) ||
+         (product.left_is_cached && !format.pairs && format.stores(product.left.dtype));
+}
+
 Left left_band(const Product& product, Range band, int threads) {
   const Factor left = product.left.from(band.first, 0);
   const Format format = product.format;
-  if (is_packed(left, format, product.depth)) {
-    return Left::plain(reinterpret_cast<const float*>(left.data), left.line_stride / (format.pairs ? 2 : 1), 1);
+  if (reads_left_in_place(product)) {
+    return Left::plain(reinterpret_cast<const float*>(left.data), left.line_stride / (format.pairs ? 2 : 1),
+                       left.depth_stride);
   }
   thread_local Scratch scratch;
   const int64_t words = format.words(product.depth);
@@ -158,8 +165,7 @@ void run_product(const Product& product, int threads) {
   if (product.rows == 1 && product.right.depth_stride == 1 && !product.panels) return run_single_row(product, threads);
   const int64_t row_bytes = 4 * std::max<int64_t>(product.format.words(product.depth), 1);
   const int64_t bands = divide_up(product.rows, std::clamp(kBandBytes / row_bytes, kMaxBandRows / 16, kMaxBandRows));
-  if (product.rows >= std::max(product.columns, kTallBand * threads) &&
-      !is_packed(product.left, product.format, product.depth)) {
+  if (product.rows >= std::max(product.columns, kTallBand * threads) && !reads_left_in_place(product)) {
     // Each thread packs the rows that it multiplies, so the larger factor never moves between cores.
     const int64_t own = round_up(bands, threads);
     return parallel(own, [&](int64_t band) { run_band(product, share(product.rows, kTileRows, own, band), 1); });

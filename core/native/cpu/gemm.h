@@ -17,6 +17,7 @@ struct Product {
   Target target;                  // if its values are null, only the epilogue sees the sums
   const float* panels = nullptr;  // the right factor from pack_whole_right
   Epilogue epilogue;
+  bool left_is_cached = false;  // so it is read where it lies, even across its rows
 };
 
 void run_product(const Product& product, int threads);

@@ -125,14 +125,29 @@ template <class T, class Key>
 void sort(const Call& call) {
   constexpr int kShift = 4 * sizeof(Key);
   const Lines lines = settings_of<Lines>(call);
+  if (lines.count == 0) return;
   lines.for_bands(lines.count, 1, 8, [=](int64_t at, int64_t to, int64_t) {
     thread_local Scratch scratch;
     Key* keys = scratch.take<Key>(2 * lines.length);
     const T* source = call.operands[0].as<T>() + at;
     const decltype(rank_of(T{})) reverse = -lines.option;
-    for (int64_t i = 0; i < lines.length; ++i) keys[i] = Key(rank_of(source[i * lines.inner]) ^ reverse) << kShift | i;
-    if (lines.count * 16 < lines.length) {
-      std::partial_sort(keys, keys + lines.count, keys + lines.length);
+    auto key_at = [=](int64_t i) { return Key(rank_of(source[i * lines.inner]) ^ reverse) << kShift | i; };
+    const bool few = lines.count * 16 < lines.length;
+    for (int64_t i = 0; i < (few ? lines.count : lines.length); ++i) keys[i] = key_at(i);
+    if (few) {
+      // A heap of the best so far. Most elements fail one plain comparison with the worst of those.
+      auto worst_value = [&] { return source[int64_t(keys[0] << kShift >> kShift) * lines.inner]; };
+      std::make_heap(keys, keys + lines.count);
+      T worst = worst_value();
+      for (int64_t i = lines.count; i < lines.length; ++i) {
+        const T value = source[i * lines.inner];
+        if ((lines.option ? value <= worst : value >= worst) || key_at(i) > keys[0]) continue;
+        std::pop_heap(keys, keys + lines.count);
+        keys[lines.count - 1] = key_at(i);
+        std::push_heap(keys, keys + lines.count);
+        worst = worst_value();
+      }
+      std::sort_heap(keys, keys + lines.count);
     } else if (sizeof(Key) == 8 && lines.length >= 128) {
       if constexpr (sizeof(Key) == 8) keys = radix_sort(keys, keys + lines.length, lines.length);
     } else {

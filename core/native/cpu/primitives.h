@@ -73,11 +73,21 @@ inline void run_fold(const char* elements, int64_t count, char* result) {
   if (count >= kWidth) {
     T lanes[kWidth];
     std::copy_n(source, kWidth, lanes);
-    for (i = kWidth; i + kWidth <= count; i += kWidth) {
+    for (i = kWidth; i + 4 * kWidth <= count; i += 4 * kWidth) {  // four at a time, since the lanes live in memory
+#pragma GCC unroll 1
+      for (int lane = 0; lane < kWidth; ++lane) {
+        const T* at = source + i + lane;
+        lanes[lane] =
+            formula(lanes[lane], formula(formula(at[0], at[kWidth]), formula(at[2 * kWidth], at[3 * kWidth])));
+      }
+    }
+    for (; i + kWidth <= count; i += kWidth) {
 #pragma GCC unroll 1
       for (int lane = 0; lane < kWidth; ++lane) lanes[lane] = formula(lanes[lane], source[i + lane]);
     }
+#pragma GCC unroll 8
     for (int half = kWidth / 2; half; half /= 2) {
+#pragma GCC unroll 1
       for (int lane = 0; lane < half; ++lane) lanes[lane] = formula(lanes[lane], lanes[lane + half]);
     }
     total = lanes[0];

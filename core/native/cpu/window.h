@@ -33,16 +33,19 @@ struct Window {
   template <class Visit>
   void for_tap_rows(int64_t first, int64_t last, Visit visit) const {
     int64_t image = first / pixels_out(), y = first % pixels_out() / across.output, x = first % across.output;
-    for (int64_t pixel = first; pixel < last; ++pixel) {
-      const auto [top, bottom] = down.inside(y);
-      const auto [left, right] = across.inside(x);
-      for (int64_t row = top; row < bottom && left < right; ++row) {
-        const int64_t source = (image * down.input + down.at(y, row)) * across.input + across.at(x, left);
-        visit(pixel, row * across.taps + left, source, right - left);
+    const Window window = *this;  // a copy, which `visit` cannot be writing to
+    for (int64_t pixel = first; pixel < last; x = 0) {
+      const auto [top, bottom] = window.down.inside(y);
+      for (; x < window.across.output && pixel < last; ++x, ++pixel) {
+        const auto [left, right] = window.across.inside(x);
+        int64_t source =
+            (image * window.down.input + window.down.at(y, top)) * window.across.input + window.across.at(x, left);
+        for (int64_t row = top; row < bottom && left < right;
+             ++row, source += window.down.dilation * window.across.input) {
+          visit(pixel, row * window.across.taps + left, source, right - left);
+        }
       }
-      if (++x < across.output) continue;
-      x = 0;
-      if (++y == down.output) y = 0, ++image;
+      if (++y == window.down.output) y = 0, ++image;
     }
   }
 

@@ -70,7 +70,7 @@ def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, 
 
 
 @function
-def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Any:
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Shares the memory, and a tensor's history, where it can."""
     if isinstance(data, np.ndarray) and data.dtype.name in _dtypes.DTYPES and min(data.strides, default=0) >= 0:
         data = from_numpy(data)

@@ -78,10 +78,10 @@ class Op(_native.OpBase):
         self.__doc__ = rule.__doc__
         self.rule = rule
         self.parameters = parameters
+        self.positional = positional or len(parameters)
         self.outputs = outputs
-        self.decomposition: Callable[..., Any] | None = None
         self.reads: set[str] = set()  # by its derivatives
-        _native.declare(self, name, parameters, positional or len(parameters), rule, differentiable)
+        _native.declare(self, name, parameters, self.positional, rule, differentiable)
         OPS[name] = self
 
     def __repr__(self) -> str:
@@ -119,7 +119,6 @@ class Op(_native.OpBase):
 
     def plain(self, function: F) -> F:
         """Declares the same computation in other ops. It runs when the rule returns None."""
-        self.decomposition = function
         _native.set_plain(self, function)
         return function
 

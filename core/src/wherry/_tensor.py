@@ -16,6 +16,15 @@ from ._shapes import wrap_dim
 F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}  # become attributes of the package
+METHODS: dict[str, Callable[..., Any]] = {}
+
+if TYPE_CHECKING:
+    from ._declared import TensorMethods
+
+    class _Base(_native.TensorBase, TensorMethods): ...
+
+else:
+    _Base = _native.TensorBase
 
 
 class RemovableHandle:
@@ -38,7 +47,7 @@ class RemovableHandle:
         self.remove()
 
 
-class Tensor(_native.TensorBase):
+class Tensor(_Base):
     """An array that can record its history."""
 
     __module__ = "wherry"
@@ -46,13 +55,6 @@ class Tensor(_native.TensorBase):
 
     device: device = CPU
     is_cuda = False
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __setitem__(self, key: Any, value: Any) -> None: ...
-        def __neg__(self) -> Tensor: ...
-        def __invert__(self) -> Tensor: ...
 
     def size(self, dim: int | None = None) -> Any:
         if dim is None:
@@ -182,6 +184,7 @@ class Tensor(_native.TensorBase):
 
 def method(target: F, name: str | None = None) -> F:
     """Offers a function as a method of Tensor."""
+    METHODS[name or target.__name__] = target
     setattr(Tensor, name or target.__name__, target)
     return target
 

@@ -35,7 +35,7 @@ def initial_seed() -> int:
 
 
 @function
-def get_rng_state() -> Any:
+def get_rng_state() -> Tensor:
     return default_generator().get_state()
 
 
@@ -83,24 +83,24 @@ def randperm(
 
 
 @method
-def uniform_(input: Tensor, from_: float = 0, to: float = 1, *, generator: Generator | None = None) -> Any:
+def uniform_(input: Tensor, from_: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:
     return input.copy_(ops.uniform(next_seed(generator), input.shape, input.dtype).mul_(to - from_).add_(from_))
 
 
 @method
-def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Any:
+def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
     if std < 0:
         raise RuntimeError(f"normal_: std cannot be negative, got {std}")
     return input.copy_(ops.normal(next_seed(generator), input.shape, compute_dtype(input.dtype)).mul_(std).add_(mean))
 
 
 @method
-def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Any:
+def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
     return input.copy_(ops.uniform(next_seed(generator), input.shape, float32) < p)
 
 
 @public
-def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Any:
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     return bernoulli_(input.new_empty(input.shape), input, generator=generator)
 
 
@@ -139,7 +139,8 @@ def multinomial(
 ) -> Tensor:
     if input.ndim not in (1, 2) or num_samples < 1 or not input.size(-1):
         raise RuntimeError(
-            f"multinomial: needs 1 or 2 dimensions and a positive number of samples, got {tuple(input.shape)} and {num_samples}"
+            f"multinomial: needs 1 or 2 dimensions and a positive number of samples, "
+            f"got {tuple(input.shape)} and {num_samples}"
         )
     weights = input.detach().double()
     totals = weights.cumsum(-1)

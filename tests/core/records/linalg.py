@@ -65,18 +65,41 @@ def on_complex(name, function, *calls, **options):
 on_complex(
     "complex arithmetic",
     lambda library, z, x: [
-        z + x, 2 - z, z * z[0], z * 2j, x / z, z / 3, -z, z**2, z.exp(), z.log(), z.sqrt(), z.abs(), z.angle(), z.conj(),
-        z.real, z.imag, z.sum(0), z.mean(), z @ z.conj().t(), z[[1, 1]], library.polar(x, x), library.cat([z, x[None]]),
-        library.view_as_complex(library.stack([x, x], 1)), z.clone().mul_(z), library.where(x > 1, z, 0), z == z,
+        z + x,
+        2 - z,
+        z * z[0],
+        z * 2j,
+        x / z,
+        z / 3,
+        -z,
+        z**2,
+        z.exp(),
+        z.log(),
+        z.sqrt(),
+        z.abs(),
+        z.angle(),
+        z.conj(),
+        z.real,
+        z.imag,
+        z.sum(0),
+        z.mean(),
+        z @ z.conj().t(),
+        z[[1, 1]],
+        library.polar(x, x),
+        library.cat([z, x[None]]),
+        library.view_as_complex(library.stack([x, x], 1)),
+        z.clone().mul_(z),
+        library.where(x > 1, z, 0),
+        z == z,
     ],
     Call(T(2, 3), T(2, 3), Positive(3)),
     bad=[Bad(RuntimeError, "broadcast", T(2), T(2), T(3))],
-)  # fmt: skip
+)
 for name in ("fft", "ifft", "rfft", "irfft"):
 
     def transform(suffix, name=name):
-        return lambda library, z, **options: [
-            getattr(library.fft, name + suffix)(z.real if name == "rfft" else z, **options)
+        return lambda library, z, **given: [
+            getattr(library.fft, name + suffix)(z.real if name == "rfft" else z, **given)
         ]
 
     PARTS = T(3, 4, 5), T(3, 4, 5)

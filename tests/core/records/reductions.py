@@ -85,7 +85,9 @@ record(
     Call(T(3, 70), 3),
     Call(T(7, 2), 5, 0, False),
     Call(T(3), 0),
+    Call(T(200, 2), 4, 0, False),
     dtypes=WIDE_FLOATS,
+    edges=[Call(Values([*range(40), nan, *range(50, 90)], constant=True), 3, 0, largest) for largest in (True, False)],
     bad=[Bad(RuntimeError, "k must be within", T(3), 4)],
 )
 record("kthvalue", Call(T(3, 7), 2), Call(T(3, 7), 3, 0, True), dtypes=WIDE_FLOATS)

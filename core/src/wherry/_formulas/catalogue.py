@@ -463,11 +463,11 @@ def bitwise_xor(input: Value, other: Value) -> Value:
 
 @formula(BITWISE)
 def bitwise_left_shift(input: Value, other: Value) -> Value:
-    width = 32 if input.type == "int32" else 64
+    width = 64 if input.type == "int64" else 32
     return select((other < 0) | (other >= width), 0, input << (other & (width - 1)))
 
 
 @formula(BITWISE)
 def bitwise_right_shift(input: Value, other: Value) -> Value:
-    width = 32 if input.type == "int32" else 64
+    width = 64 if input.type == "int64" else 32
     return input >> select((other < 0) | (other >= width), width - 1, other)

@@ -7,7 +7,14 @@ from typing import Any
 from . import activations, approximations, catalogue  # noqa: F401  (importing a module declares its formulas)
 from .language import FORMULAS, Formula, Kind, Value
 
-_TYPES = {"bool": "bool", "int32": "int32_t", "int64": "int64_t", "float32": "float", "float64": "double"}
+_TYPES = {
+    "bool": "bool",
+    "uint8": "uint8_t",
+    "int32": "int32_t",
+    "int64": "int64_t",
+    "float32": "float",
+    "float64": "double",
+}
 _BANNER = "// Printed from wherry/_formulas at build time.\n"
 
 

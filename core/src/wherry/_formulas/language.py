@@ -68,7 +68,7 @@ class Kind(enum.Enum):
     def types(self) -> tuple[str, ...]:
         """The types that it is compiled for. Narrower ones are widened on load."""
         floats, integers = ("float32", "float64"), ("int32", "int64")
-        return {Kind.FLOATING: floats, Kind.BITWISE: integers}.get(self, floats + integers)
+        return {Kind.FLOATING: floats, Kind.BITWISE: (*integers, "uint8")}.get(self, floats + integers)
 
 
 def parameter_names(function: Function) -> tuple[str, ...]:

@@ -63,5 +63,7 @@ def _(
 ) -> Any:
     if not is_grad_enabled():
         return batch_norm_backward(grad, input, weight, used_mean, used_variance, eps, not mean_layout)
-    given = (used_mean, used_variance) if mean_layout else (None, None)
-    return *pull_back(lambda x, w: _plain(x, w, None, *given, eps)[0], (input, weight), grad), grad.movedim(1, -1)
+    mean, variance = (used_mean, used_variance) if mean_layout else (None, None)
+    return *pull_back(lambda x, w: _plain(x, w, None, mean, variance, eps)[0], (input, weight), grad), grad.movedim(
+        1, -1
+    )

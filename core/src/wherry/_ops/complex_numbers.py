@@ -67,7 +67,7 @@ def imag(input: Tensor) -> Tensor:
     return view_as_real(input)[..., 1]
 
 
-Tensor.real, Tensor.imag = property(real), property(imag)  # type: ignore[attr-defined,assignment]
+Tensor.real, Tensor.imag = property(real), property(imag)  # type: ignore[assignment]
 
 
 @public

@@ -56,7 +56,7 @@ class _Geometry:
     def __init__(self, image: Shape, weight: Shape, sliding: Any, groups: int, precision: DType) -> None:
         if groups < 1 or image[1] != weight[1] * groups or weight[0] % groups or 0 in weight:
             raise RuntimeError(
-                f"convolution: the channels must match in {groups} groups, got {tuple(image)} and a weight of {tuple(weight)}"
+                f"convolution: the channels must match in {groups} groups, got {tuple(image)} and {tuple(weight)}"
             )
         if not precision.is_floating_point:
             raise RuntimeError(f"convolution: needs a floating dtype, got {precision}")
@@ -115,7 +115,7 @@ def correlate(image: Layout, grad: Layout, shape: Shape, sliding: Any, groups: i
         return None
     pixels, size = grad.numel // shape[0], Layout(shape, float32).numel
     slabs = 1 << (max(1, min(16, _PARTIAL_SUMS // size, pixels // 256)).bit_length() - 1)
-    output = ordered((slabs, *shape), float32, [0, *(dim + 1 for dim in geometry.weight_order)])
+    output = ordered((slabs, *shape), float32, [0, 3, 4, 2, 1])
     return kernel(
         f"{geometry.kernel}_weight", [output], geometry.settings, inputs=[geometry.image(image), geometry.image(grad)]
     )

@@ -90,12 +90,13 @@ def to(
 ) -> Tensor:
     if memory_format not in (None, _dtypes.memory_format.preserve_format):
         input = contiguous(input, memory_format)
-    dtype = parse_target(targets, dtype, device)
+    exact = len(targets) == 1 and device is None and isinstance(targets[0], DType)
+    dtype = targets[0] if exact else parse_target(targets, dtype, device)
     return convert(input, dtype) if copy or dtype not in (None, input.dtype) else input
 
 
 @method
-def type_as(input: Tensor, other: Tensor) -> Any:
+def type_as(input: Tensor, other: Tensor) -> Tensor:
     return to(input, other.dtype)
 
 
@@ -110,7 +111,7 @@ def cpu(input: Tensor) -> Tensor:
 
 
 @method
-def cuda(input: Tensor) -> Any:
+def cuda(input: Tensor) -> Tensor:
     return to(input, "cuda")
 
 

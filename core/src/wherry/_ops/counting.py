@@ -15,9 +15,13 @@ from .._shapes import describe, wrap_dim
 from .._tensor import Tensor, function, public
 
 
+def _distinct(array: Any, inverse: Any, counts: Any, dim: int | None) -> Any:
+    return np.unique(array, False, inverse, counts, dim, equal_nan=False)
+
+
 @op(name="unique", differentiable=0)
 def _unique(input: Layout, inverse: bool, counts: bool, dim: int | None) -> Plan:
-    return library(lambda array, *_: np.unique(array, False, inverse, counts, dim, equal_nan=False))
+    return library(_distinct)
 
 
 @public

@@ -24,6 +24,16 @@ OPERATORS: dict[str, Callable[..., Any]] = {}  # by the formula's name, with "_"
 _NOT_FOR_BOOL = {"sub": "use ^ or logical_xor", "neg": "use ~ or logical_not"}
 
 
+_WORTH_TRANSPOSING = 1 << 12  # elements
+
+
+def _lies_across(operand: Layout, output: Layout) -> bool:
+    """Whether the loop would take a cache line of the operand for each element. A tiled copy is then quicker."""
+    rank, *nest = _native.loop_nest([operand, output])
+    strides = nest[rank : 2 * rank]
+    return strides[-1] >= 16 and any(0 < stride <= 4 for stride in strides)
+
+
 def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan | None:
     name = formula.name + "_" * in_place
     shape = broadcast(name, [operand.shape for operand in operands])
@@ -38,7 +48,9 @@ def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan 
         raise RuntimeError(f"{name}: is not defined for bool tensors; {_NOT_FOR_BOOL[formula.name]}")
 
     compute = computed = compute_dtype(common)
-    result, inputs = common, []
+    result, inputs = common, list[Plan | None]([None] * len(operands))
+    if formula.kind is Kind.BITWISE and common is _dtypes.bool:
+        compute = computed = common
     if formula.kind is Kind.PREDICATE:
         result = computed = _dtypes.bool
         if common.is_floating_point and common is not compute:
@@ -58,7 +70,14 @@ def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan 
     else:
         whole = next((x for x in operands if x.shape == shape and (x.dense or 0 not in x.strides)), None)
         output = like(whole, result) if whole else Layout(shape, result)
-    settings = [loop(formula.name, compute), compute.code, computed.code, *_native.loop_nest([*operands, output])]
+    if output.numel >= _WORTH_TRANSPOSING:
+        for index, operand in enumerate(operands):
+            if operand.shape == shape and not inputs[index] and _lies_across(operand, output):
+                reordered = like(output, operand.dtype)
+                inputs[index] = copying(operand, reordered)
+                operands = [*operands[:index], reordered, *operands[index + 1 :]]
+    loop_dtype = _dtypes.uint8 if compute is _dtypes.bool else compute
+    settings = [loop(formula.name, loop_dtype), compute.code, computed.code, *_native.loop_nest([*operands, output])]
     return kernel("elementwise", [0 if in_place else output], settings, inputs=inputs, pointwise=True)
 
 
@@ -122,7 +141,7 @@ def _scaled(name: str) -> Callable[[str], Callable[..., Any]]:
 def _div(suffix: str) -> Callable[..., Any]:
     modes = {None: "true_divide", "trunc": "trunc_divide", "floor": "floor_divide"}
 
-    def div(input: Tensor, other: Tensor | float, *, rounding_mode: str | None = None) -> Any:
+    def div(input: Tensor, other: Tensor | float, *, rounding_mode: str | None = None) -> Tensor:
         if rounding_mode not in modes:
             raise RuntimeError(f"div: rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
         return OPERATORS[modes[rounding_mode] + suffix](input, other)
@@ -135,7 +154,7 @@ def _pow(suffix: str) -> Callable[..., Any]:
     names = {2: "square", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
     special = {exponent: OPERATORS[name + suffix] for exponent, name in names.items()}
 
-    def pow(input: Any, exponent: Any) -> Any:
+    def pow(input: Any, exponent: Any) -> Tensor:
         if isinstance(exponent, int | float) and isinstance(input, Tensor):
             if not input.dtype.is_floating_point and isinstance(exponent, int) and exponent < 0:
                 raise RuntimeError("pow: integers cannot be raised to a negative integer power")
@@ -148,7 +167,7 @@ def _pow(suffix: str) -> Callable[..., Any]:
 
 
 def _clamp(suffix: str) -> Callable[..., Any]:
-    def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Any:
+    def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
         if min is None and max is None:
             raise RuntimeError("clamp: needs min, max or both")
         if isinstance(min, int | float) and isinstance(max, int | float):
@@ -212,7 +231,7 @@ method(lambda input, condition, other: where(condition, input, other), "where")
 
 
 @public
-def masked_fill(input: Tensor, mask: Tensor, value: Tensor | float) -> Any:
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor | float) -> Tensor:
     _require_mask("masked_fill", mask)
     if isinstance(value, Tensor) or not input.dtype.is_floating_point:
         value = value.to(input.dtype) if isinstance(value, Tensor) else input.new_full((), value)
@@ -220,7 +239,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | float) -> Any:
 
 
 @method
-def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | float) -> Any:
+def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | float) -> Tensor:
     if not expands_to(mask.shape, input.shape):
         raise RuntimeError(
             f"masked_fill_: the mask must broadcast to the input, got {describe(mask._layout, input._layout)}"
@@ -250,7 +269,7 @@ public(lambda input: input * (180 / math.pi), "rad2deg")
 
 
 @public
-def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     if input.dtype is not other.dtype:
         raise RuntimeError(f"isclose: the dtypes must match, got {input.dtype} and {other.dtype}")
     a, b = (x.detach() if x.dtype.category >= _dtypes.FLOATING else x.double() for x in (input, other))

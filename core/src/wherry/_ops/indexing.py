@@ -40,6 +40,13 @@ def take(table: Layout, index: Layout, dim: int, frozen: int = -1) -> Plan:
     """Replaces dimension `dim` by those of `index`. Slice `frozen` gets no gradient."""
     require_indices("index", index)
     output = Layout(_taken_shape(table, index, dim), table.dtype)
+    outer, length, inner = split_at(table.shape, dim)
+    if inner == 1 and outer > 1:  # slices of one element
+        shape = (outer, index.numel)
+        nest = _native.loop_nest(
+            [Layout(shape, table.dtype, (length, 0)), Layout(shape[1:], int64), Layout(shape, int64)]
+        )
+        return kernel("gather", [output], [1, False, length, 1, *nest], inputs=[staged(table), staged(index, int64)])
     return kernel("take", [output], split_at(table.shape, dim), inputs=[staged(table), staged(index, int64)])
 
 
@@ -80,13 +87,13 @@ def _vector(name: str, index: Tensor) -> Any:
 
 
 @public
-def index_select(input: Tensor, dim: int, index: Tensor) -> Any:
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     dim, index = wrap_dim("index_select", dim, input.ndim), _vector("index_select", index)
     return take(input, index, dim) if input.ndim else take(input[None], index, 0).reshape(())
 
 
 @public
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Any:
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     source = source if alpha == 1 else source * alpha
     return add_at(input, _vector("index_add", index), source, wrap_dim("index_add", dim, input.ndim))
 
@@ -168,7 +175,7 @@ put.derive(
 
 @op(name="nonzero", differentiable=0)
 def _nonzero(input: Layout) -> Plan:
-    return library(np.nonzero)
+    return library(np.ndarray.nonzero)
 
 
 @public

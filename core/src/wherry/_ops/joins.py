@@ -69,7 +69,7 @@ function(cat, "concat")
 
 
 @function
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Any:
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for tensor in tensors:
         if tensor.shape != tensors[0].shape:
             raise RuntimeError(f"stack: the shapes must match, got {describe(tensors[0]._layout, tensor._layout)}")
@@ -100,7 +100,7 @@ method(lambda input, *sizes, dims=None: flip(input, sizes_of(sizes) if dims is N
 
 @op()
 def pad_with(input: Layout, value: Operand, pad: Shape) -> Plan:
-    """`pad` gives the widths before and after the last dimension, then the one before it, and so on. Negative ones cut."""
+    """`pad` gives the widths before and after the last dimension, then the one before it. Negative ones cut."""
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise RuntimeError(f"pad: needs two widths for each of at most {input.ndim} dimensions, got {pad}")
     widths = [(0, 0)] * (input.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]
@@ -179,17 +179,33 @@ def tile(input: Tensor, *dims: Any) -> Tensor:
     return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
 
 
+@op()
+def rotate(input: Layout, shift: int, dim: int) -> Plan:
+    dim, output = wrap_dim("roll", dim, input.ndim), like(input)
+    size = input.shape[dim]
+    shift %= size or 1
+
+    def part(length: int, source: int, target: int) -> tuple[int, Layout, int, int]:
+        window = Layout((*input.shape[:dim], length, *input.shape[dim + 1 :]), input.dtype, input.strides)
+        return 0, window, source * input.strides[dim], target * output.strides[dim]
+
+    return _assemble(output, [part(size - shift, 0, shift), part(shift, size - shift, 0)])
+
+
+rotate.derive(input=lambda grad, shift, dim: rotate(grad, -shift, dim))
+
+
 @public
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
     if dims is None:
         return roll(input.reshape(-1), shifts, 0).view(input.shape)
+    if isinstance(shifts, int) and isinstance(dims, int):
+        return rotate(input, shifts, dims)
     steps, axes = ([value] if isinstance(value, int) else value for value in (shifts, dims))
     if len(steps) != len(axes):
         raise RuntimeError(f"roll: needs one shift for each dimension, got {shifts} and {dims}")
     for shift, dim in zip(steps, axes, strict=True):
-        size = input.size(dim)
-        cut = -shift % (size or 1)
-        input = cat([input.narrow(dim, cut, size - cut), input.narrow(dim, 0, cut)], dim)
+        input = rotate(input, shift, dim)
     return input
 
 

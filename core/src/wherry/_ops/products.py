@@ -243,7 +243,7 @@ def _(
 
 
 def _of_rank(name: str, first: int, second: int) -> None:
-    def call(input: Tensor, other: Tensor) -> Any:
+    def call(input: Tensor, other: Tensor) -> Tensor:
         if (input.ndim, other.ndim) != (first, second) or input.shape[:-2] != other.shape[:-2]:
             shapes = describe(input._layout, other._layout)
             raise RuntimeError(f"{name}: needs {first} and {second} dimensions and equal batches, got {shapes}")

@@ -97,8 +97,8 @@ def _(
     if is_grad_enabled():
         given = [index for index in range(2) if grads[index] is not None]
 
-        def states(*inputs: Any) -> Any:
-            results = _plain(*inputs, mode)
+        def states(shares: Tensor, weight: Tensor, bias: Any, hidden: Tensor, cell: Any) -> Any:
+            results = _plain(shares, weight, bias, hidden, cell, mode)
             return stack([results[index] for index in given])
 
         return pull_back(states, (shares, weight, bias, hidden, cell), stack([grads[index] for index in given]))

@@ -11,6 +11,7 @@ import numpy as np
 from .. import _dtypes
 from .._dtypes import compute_dtype
 from .._dtypes import dtype as DType
+from .._formulas import catalogue
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, copying, kernel, library, loop
@@ -18,6 +19,7 @@ from .._shapes import Dims, Shape, describe, expands_to, memory_order, ordered, 
 from .._tensor import Tensor, function, public
 from .complex_numbers import complex
 from .joins import pad_with
+from .optimizers import total_norm
 
 
 def reduced_dims(name: str, dim: Dims, ndim: int) -> tuple[int, ...]:
@@ -145,7 +147,7 @@ def _require_floating(name: str, dtype: DType) -> None:
 
 
 @public
-def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Any:
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     dtype = dtype or input.dtype
     _require_floating("mean", dtype)
     total = sum(input, dim, keepdim, dtype=compute_dtype(dtype))
@@ -161,15 +163,17 @@ def var(
     keepdim: bool = False,
     *,
     correction: float | None = None,
-) -> Any:
+) -> Tensor:
     _require_floating("var", input.dtype)
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     lost = correction if correction is not None else unbiased is not False
-    wide = input.to(compute_dtype(input.dtype))
-    centred = wide - mean(wide, dim, True)
-    squares = sum((centred.abs() if input.dtype.is_complex else centred).square(), dim, keepdim)
-    return (squares / max(_count(input._layout, dim, "var") - lost, 0)).to(_dtypes.real_of(input.dtype))
+    wide = input if input.dtype.itemsize >= 4 else input.float()
+    total = sum(wide, dim, True)
+    count = input.numel() // (total.numel() or 1)
+    centred = catalogue.multiply_add.op(wide, total, -1 / (count or 1))
+    result = sum((centred.abs() if input.dtype.is_complex else centred).square(), dim, keepdim) / max(count - lost, 0)
+    return result if wide is input else result.to(input.dtype)
 
 
 @public
@@ -180,7 +184,7 @@ def std(
     keepdim: bool = False,
     *,
     correction: float | None = None,
-) -> Any:
+) -> Tensor:
     return root(var(input, dim, unbiased, keepdim, correction=correction))
 
 
@@ -193,17 +197,17 @@ def root(squares: Tensor, power: float = 2) -> Any:
 
 
 @public
-def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Any:
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return amax(input.bool(), dim, keepdim) if input.numel() else sum(input.bool(), dim, keepdim) > 0
 
 
 @public
-def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Any:
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return amin(input.bool(), dim, keepdim) if input.numel() else sum(input.bool(), dim, keepdim) == 0
 
 
 @public
-def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Any:
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     dtype = input.dtype if input.dtype.is_floating_point else _dtypes.float32
     wide = input.to(compute_dtype(dtype))
     if not input.numel():
@@ -217,6 +221,8 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Any:
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    if ord == 2 and dim is None and x.dtype is _dtypes.float32 and not (keepdim or dtype or x.requires_grad):
+        return total_norm([x])
     _require_floating("norm", x.dtype)
     dtype = _dtypes.real_of(dtype or x.dtype)
     sizes = (x if ord == 2 and not x.dtype.is_complex else x.abs()).to(compute_dtype(dtype))

@@ -36,7 +36,7 @@ running_sum.derive(input=lambda grad, dim: _from_the_end(grad, dim))
 
 @running_product.derivative("input")
 def _(grad: Tensor, input: Tensor, dim: int, out: Tensor) -> Any:
-    """Before a line's first zero the product can be divided; at it, it is taken without that zero; after it, all is 0."""
+    """Before a line's first zero the product is divided; at it, it is taken without that zero; then all is 0."""
     zero = input == 0
     zeros_so_far = running_sum(zero, dim)
     first = zero & (zeros_so_far == 1)

@@ -59,12 +59,12 @@ def _along(name: str, input: Tensor, dim: int, dtype: DType | None, log: bool) -
 
 
 @public
-def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Any:
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     return _along("softmax", input, dim, dtype, False)
 
 
 @public
-def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Any:
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     return _along("log_softmax", input, dim, dtype, True)
 
 

@@ -57,7 +57,7 @@ def _(grad: Tensor, input_layout: Layout, window: Layout, shift: int) -> Any:
 
 
 @public
-def as_strided(input: Tensor, size: Shape, stride: Shape, storage_offset: int | None = None) -> Any:
+def as_strided(input: Tensor, size: Shape, stride: Shape, storage_offset: int | None = None) -> Tensor:
     base = input if input._base is None or (input.is_leaf and input.requires_grad) else input._base
     offset = input.storage_offset() if storage_offset is None else storage_offset
     return restride(base, Layout(size, input.dtype, stride), offset - base.storage_offset())
@@ -225,7 +225,7 @@ def _(grad: Tensor, input_layout: Layout, dimension: int, size: int, step: int) 
 
 
 def _variadic(target: Any, name: str, keyword: str) -> None:
-    def call(input: Tensor, *sizes: Any, **named: Any) -> Any:
+    def call(input: Tensor, *sizes: Any, **named: Any) -> Tensor:
         return target(input, sizes_of(sizes)) if not named else target(input, *sizes, named.pop(keyword), **named)
 
     call.__name__ = name
@@ -241,33 +241,33 @@ public(transpose, "swapaxes")
 
 
 @method
-def view_as(input: Tensor, other: Tensor) -> Any:
+def view_as(input: Tensor, other: Tensor) -> Tensor:
     return view_of(input, other.shape)
 
 
 @method
-def reshape_as(input: Tensor, other: Tensor) -> Any:
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     return reshape(input, other.shape)
 
 
 @method
-def expand_as(input: Tensor, other: Tensor) -> Any:
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
     return expand(input, other.shape)
 
 
 @public
-def t(input: Tensor) -> Any:
+def t(input: Tensor) -> Tensor:
     if input.ndim > 2:
         raise RuntimeError(f"t: needs at most 2 dimensions, got {input.ndim}")
     return transpose(input, 0, -1)
 
 
-Tensor.T = property(lambda self: permute(self, tuple(range(self.ndim))[::-1]))  # type: ignore[attr-defined]
-Tensor.mT = property(lambda self: transpose(self, -2, -1))  # type: ignore[attr-defined]
+Tensor.T = property(lambda self: permute(self, tuple(range(self.ndim))[::-1]))  # type: ignore[assignment]
+Tensor.mT = property(lambda self: transpose(self, -2, -1))  # type: ignore[assignment]
 
 
 @public
-def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     shape = input.shape
     first, last = wrap_dim("flatten", start_dim, len(shape)), wrap_dim("flatten", end_dim, len(shape))
     if first > last:
@@ -276,7 +276,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
 
 
 @public
-def unflatten(input: Tensor, dim: int, sizes: Shape) -> Any:
+def unflatten(input: Tensor, dim: int, sizes: Shape) -> Tensor:
     dim = wrap_dim("unflatten", dim, input.ndim)
     sizes = _infer_shape("unflatten", Layout((input.shape[dim],), input.dtype), tuple(sizes))
     return view_of(input, (*input.shape[:dim], *sizes, *input.shape[dim + 1 :]))

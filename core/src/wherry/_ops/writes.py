@@ -110,12 +110,12 @@ def on_a_copy(in_place: Op, name: str) -> Op:
 
 
 @method
-def fill_(input: Tensor, value: Any) -> Any:
+def fill_(input: Tensor, value: Any) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"fill_: the value must be a number or a 0-d tensor, got {value.ndim} dimensions")
     return copy_(input, value)
 
 
 @method
-def zero_(input: Tensor) -> Any:
+def zero_(input: Tensor) -> Tensor:
     return copy_(input, 0)

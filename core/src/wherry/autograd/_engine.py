@@ -89,7 +89,7 @@ def _backward(
     gradient: Tensor | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    inputs: Tensors | None = None,
+    inputs: Tensor | Sequence[Tensor] | None = None,
 ) -> None:
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
@@ -98,7 +98,7 @@ method(_backward, "backward")
 
 
 def pull_back(function: Callable[..., Tensor], inputs: Sequence[Tensor | None], gradient: Tensor) -> tuple[Any, ...]:
-    """The gradients of `function` at `inputs`, differentiable if grad mode is on: how fused ops get higher derivatives."""
+    """The gradients of `function` at `inputs`, themselves differentiable if grad mode is on."""
     create_graph = is_grad_enabled()
     with enable_grad():
         # Fresh nodes, so that one input's gradient does not take in another's that was computed from it.

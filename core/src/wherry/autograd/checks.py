@@ -78,7 +78,8 @@ def gradcheck(
                 if not raise_exception:
                     return False
                 raise GradcheckError(
-                    f"gradcheck: for element {element} of input {number}, backward gives {analytical} but differences give {numerical}"
+                    f"gradcheck: for element {element} of input {number}, "
+                    f"backward gives {analytical} but differences give {numerical}"
                 )
     return True
 

@@ -52,7 +52,7 @@ class FunctionCtx:
     def saved_tensors(self) -> tuple[Any, ...]:
         if [x is not None and x._version for x in self._saved] != self._versions:
             raise RuntimeError(
-                f"backward: a tensor that {self._function.__name__} saved has since been modified by an in-place operation"
+                f"backward: a tensor that {self._function.__name__} saved has since been modified in place"
             )
         if not (is_grad_enabled() and self._saved_outputs):
             return self._saved
@@ -107,7 +107,8 @@ def _(ctx: FunctionCtx, grads: tuple[Any, ...]) -> Any:
     results, count = results if isinstance(results, tuple) else (results,), len(ctx.needs_input_grad)
     if len(results) < count or any(extra is not None for extra in results[count:]):
         raise RuntimeError(
-            f"{ctx._function.__name__}.backward must return {count} gradients, one for each argument, got {len(results)}"
+            f"{ctx._function.__name__}.backward must return {count} gradients, "
+            f"one for each argument, got {len(results)}"
         )
     return [results[place] for place in ctx._places]
 

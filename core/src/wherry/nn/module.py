@@ -259,9 +259,9 @@ class Module:
         memory_format: _dtypes.memory_format | None = None,
     ) -> Self:
         """Converts the floating parameters and buffers in place."""
-        for tensor in self.parameters() if memory_format else ():
-            if tensor.ndim == 4:
-                tensor.data = tensor.detach().to(memory_format=memory_format)
+        for weight in self.parameters() if memory_format else ():
+            if weight.ndim == 4:
+                weight.data = weight.detach().to(memory_format=memory_format)
         dtype = parse_target(targets, dtype, device)
         if dtype is None:
             return self

@@ -107,7 +107,7 @@ class _ChannelNorm(_Affine):
     def _require_rank(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:
             raise ValueError(
-                f"{type(self).__name__}: needs {' or '.join(map(str, self._ranks))} dimensions, got {tuple(input.shape)}"
+                f"{type(self).__name__}: needs {' or '.join(map(str, self._ranks))} dimensions, got {input.ndim}"
             )
 
     def extra_repr(self) -> str:
@@ -176,10 +176,10 @@ class _BatchNorm(_ChannelNorm):
         if self.training and self.track_running_stats:
             count = self.num_batches_tracked.add_(1)
             momentum = 1 / int(count) if momentum is None else momentum
-        running = (
+        mean, variance = (
             (None, None) if self.training and not self.track_running_stats else (self.running_mean, self.running_var)
         )
-        return F.batch_norm(input, *running, self.weight, self.bias, from_batch, momentum or 0.0, self.eps)
+        return F.batch_norm(input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):

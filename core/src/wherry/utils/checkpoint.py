@@ -63,7 +63,8 @@ def checkpoint(
         _native.swap_tracer(outer)
     if not any(True for _ in tensors_in(result)):
         raise TypeError(
-            f"checkpoint: the function must return tensors, alone or in tuples, lists and dicts, got {type(result).__name__}"
+            f"checkpoint: the function must return tensors, alone or in tuples, lists and dicts, "
+            f"got {type(result).__name__}"
         )
     inputs = list(sources.values())
     watched = [(tensor, tensor._version) for tensor in (*inputs, *tensors_in((args, kwargs)))]

@@ -121,7 +121,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _apply("gelu" if approximate == "none" else "gelu_tanh", False, input)
 
 
-def linear_activation(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Any:
+def linear_activation(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
     """`linear`, then an activation such as "gelu", "gelu_tanh", "relu", "silu" or "tanh", in one pass."""
     return products.linear_activation(input, weight, bias, activation)
 
@@ -135,7 +135,7 @@ def dropout_seed(p: float, training: bool = True) -> Any:
 
 def dropout(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, *, streams: Tensor | None = None
-) -> Any:
+) -> Tensor:
     """`streams` gives each row, along all but the last dimension, an int64 that keys its mask in place of its index."""
     seed = dropout_seed(p, training)
     if seed is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from ..._creation import arange
 from ..._ops.attention import attention
@@ -24,7 +23,7 @@ def packed_attention(
     is_causal: bool = False,
     scale: float | None = None,
     streams: Tensor | None = None,
-) -> Any:
+) -> Tensor:
     """Attention within each of several rows that lie end to end, with no padding and no full score matrix.
 
     `query` is [tokens, heads, size]; `key` and `value` may have fewer heads, and other tokens. Row i has the queries
@@ -55,7 +54,7 @@ def scaled_dot_product_attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
-) -> Any:
+) -> Tensor:
     name = "scaled_dot_product_attention"
     if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
         raise RuntimeError(f"{name}: query, key and value need at least {2 + enable_gqa} dimensions")

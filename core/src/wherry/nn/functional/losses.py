@@ -59,7 +59,7 @@ def _picked(logs: Tensor, classes: Tensor, weight: Tensor | None, ignore_index: 
 
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
-) -> Any:
+) -> Tensor:
     losses, weights = _picked(*_class_rows("nll_loss", _wide(input), target), weight, ignore_index)
     return _finish(losses.view(target.shape), reduction, input, weights)
 
@@ -72,7 +72,7 @@ def cross_entropy(
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
-) -> Any:
+) -> Tensor:
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
     if target.dtype.is_floating_point and target.shape == input.shape:  # probabilities in place of classes
@@ -94,7 +94,7 @@ def cross_entropy(
     return _finish(losses if input.ndim == 2 else losses.view(target.shape), reduction, input, weights)
 
 
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Any:
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     return _finish((_wide(input) - target).square(), reduction, input)
 
 

@@ -46,13 +46,13 @@ def layer_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-) -> Any:
+) -> Tensor:
     return _over_last("layer_norm", input, normalized_shape, weight, bias, eps)
 
 
 def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
-) -> Any:
+) -> Tensor:
     eps = finfo(compute_dtype(input.dtype)).eps if eps is None else eps
     return _over_last("rms_norm", input, normalized_shape, weight, None, eps)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..._creation import arange
 from ..._ops.indexing import take
 from ..._tensor import Tensor
@@ -11,7 +9,7 @@ from ..._tensor import Tensor
 __all__ = ["embedding", "one_hot"]
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Any:
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     if weight.ndim != 2:
         raise RuntimeError(f"embedding: the weight must have 2 dimensions, got {tuple(weight.shape)}")
     if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
@@ -19,7 +17,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     return take(weight, input, 0, -1 if padding_idx is None else padding_idx % len(weight))
 
 
-def one_hot(tensor: Tensor, num_classes: int = -1) -> Any:
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     lowest, highest = (int(tensor.amin()), int(tensor.amax())) if tensor.numel() else (0, -1)
     if tensor.dtype.is_floating_point or lowest < 0 or 0 <= num_classes <= highest:
         raise RuntimeError(f"one_hot: classes must be integers from 0 to num_classes - 1, got {lowest} to {highest}")

@@ -10,7 +10,7 @@ from ..._tensor import Tensor
 
 
 class PackedSequence(NamedTuple):
-    """The first element of every sequence, longest sequence first, then the second of those that have one, and so on."""
+    """The first element of every sequence, the longest first, then the second of those that have one, and so on."""
 
     data: Tensor
     batch_sizes: Tensor

@@ -85,7 +85,8 @@ class DataLoader(Generic[T]):
         if self.batch_sampler is None:
             return self.collate_fn(dataset[indices])
         while type(dataset) is Subset:
-            dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+            indices = [dataset.indices[index] for index in indices]
+            dataset = dataset.dataset
         if type(dataset) is TensorDataset and self.collate_fn is default_collate:
             return list(dataset[tensor(indices)])  # one gather for the whole batch
         together = getattr(dataset, "__getitems__", None)

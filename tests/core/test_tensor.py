@@ -99,6 +99,11 @@ def test_a_view_works_whatever_order_an_op_chose():
     assert_close(images[:1].view(-1), expected[0], 0)
     with pytest.raises(RuntimeError, match="read-only"):
         images[:1].view(-1).zero_()
+    stand_in = images.detach().view(-1)
+    images.mul_(1)
+    with pytest.raises(RuntimeError, match="has since been modified"):
+        stand_in.sum()
+    del stand_in
     flat = images.view(2, -1)
     assert_close(flat, expected, 0)
     flat[0].zero_()
@@ -131,6 +136,16 @@ def test_a_list_that_changes_does_not_change_a_kept_plan():
     wy.flip(x, dims)
     dims[0] = 1
     assert wy.flip(x, [0]).tolist() == [[2, 3], [0, 1]]
+
+
+def test_numpy_spellings_sliced_sizes_and_older_constructors():
+    x = wy.Tensor([[1, 2, 3], [4, 5, 6]])
+    assert x.sum(axis=1, keepdims=True).tolist() == [[6], [15]]
+    assert wy.mean(x, axis=0).tolist() == [2.5, 3.5, 4.5]
+    assert x.shape[1:].numel() == 3
+    assert (wy.Tensor(2, 5).shape, wy.LongTensor([1.5]).tolist(), wy.FloatTensor().shape) == ((2, 5), [1], (0,))
+    with pytest.raises(TypeError, match="two values"):
+        x.mean(dim=0, axis=1)
 
 
 def test_printing():

@@ -18,6 +18,11 @@ size_t find_parameter(const Declaration& op, PyObject* name) {
     PyObject* known = op.parameters[i].name.get();
     if (known == name || PyUnicode_Compare(known, name) == 0) return i;
   }
+  for (auto [numpy, own] : {std::pair("axis", "dim"), std::pair("keepdims", "keepdim")}) {
+    for (size_t i = 0; i < op.parameters.size() && PyUnicode_CompareWithASCIIString(name, numpy) == 0; ++i) {
+      if (PyUnicode_CompareWithASCIIString(op.parameters[i].name.get(), own) == 0) return i;
+    }
+  }
   fail(PyExc_TypeError, op.name + ": unexpected argument '" + PyUnicode_AsUTF8(name) + "'");
 }
 

@@ -102,6 +102,8 @@ void count_writes(const Arguments& arguments) {
   for (const Input& input : arguments.inputs) {
     if (!input.tensor || !arguments.op.parameters[input.parameter].mutated) continue;
     Storage& storage = *input.array.storage;
+    if (storage.original)
+      fail(PyExc_RuntimeError, arguments.op.name + ": this view had to be a read-only copy; use reshape");
     if (storage.read_only) fail(PyExc_RuntimeError, arguments.op.name + ": the tensor's memory is read-only");
     ++storage.version;
   }

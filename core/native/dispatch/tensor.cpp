@@ -140,6 +140,13 @@ int set_data(PyObject* object, PyObject* value, void*) {
   });
 }
 
+PyObject* stand_in_for(PyObject* object, PyObject* source) {
+  return guarded([&] {
+    self(object).array.storage->stand_in_for(*expect_tensor(source, "the source")->array.storage);
+    return Py_NewRef(Py_None);
+  });
+}
+
 PyObject* dict_in(Object& holder) {
   if (!holder) holder = checked(PyDict_New());
   return Py_NewRef(holder.get());
@@ -163,6 +170,8 @@ PyGetSetDef properties[] = {
     {"_base", GETTER(new_reference_or_none(Ref<Tensor>(base_of(tensor))))},
     {"_tracked", GETTER(PyBool_FromLong(tensor.tracked))},
     {"_version", GETTER(PyLong_FromUnsignedLongLong(tensor.array.storage->version))},
+    {"_storage_users",
+     GETTER(PyLong_FromLongLong(tensor.array.storage->references + bool(tensor.array.storage->owner)))},
     {"_hooks", GETTER((refresh(tensor), dict_in(tensor.edge.node ? output_hooks(tensor.edge) : tensor.hooks)))},
     {"_final_hooks", GETTER(dict_in(tensor.final_hooks))},
     {},
@@ -176,7 +185,7 @@ PyMethodDef methods[] = {
     {"_release_storage", GETTER((tensor.array.storage->release(), Py_NewRef(Py_None))), METH_NOARGS},
     {"_forget_history", GETTER((tensor.edge = {}, tensor.base = {}, tensor.requires_grad = false, Py_NewRef(Py_None))),
      METH_NOARGS},
-    {"_forbid_writes", GETTER((tensor.array.storage->read_only = true, Py_NewRef(Py_None))), METH_NOARGS},
+    {"_stand_in_for", stand_in_for, METH_O},
     {"_refill_storage", GETTER((tensor.array.storage->refill(), Py_NewRef(Py_None))), METH_NOARGS},
     {},
 };

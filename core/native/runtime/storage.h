@@ -29,6 +29,8 @@ struct Storage : Counted {
   bool read_only = false;
   const Object owner;  // keeps foreign memory alive
   std::unique_ptr<PreparedCopy> prepared;
+  Ref<Storage> original;  // set in a read-only copy that stands in for a view of it, for as long as that is unchanged
+  uint64_t original_version = 0;
 
   explicit Storage(int64_t bytes) : data(allocator::allocate(bytes)), bytes(bytes) {}
   Storage(char* data, int64_t bytes, Object owner) : data(data), bytes(bytes), owner(std::move(owner)) {}
@@ -37,6 +39,8 @@ struct Storage : Counted {
   }
 
   bool written_unseen() const { return exports || owner; }
+
+  void stand_in_for(Storage& source) { read_only = true, original = &source, original_version = source.version; }
 
   // Gives the memory back while tensors, saved ones too, keep pointing here.
   void release() {
@@ -61,6 +65,10 @@ struct Array {
 
   char* data() const {
     if (!storage->data && storage->bytes) fail(PyExc_RuntimeError, "this tensor's storage has been released");
+    if (storage->original && storage->original->version != storage->original_version) {
+      fail(PyExc_RuntimeError,
+           "this view had to be a copy, and its source has since been modified in place; use reshape");
+    }
     return layout->span ? storage->data + offset * item_size(layout->geometry.dtype) : storage->data;
   }
 

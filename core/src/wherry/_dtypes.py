@@ -186,6 +186,10 @@ class Size(tuple[int, ...]):
 
     __slots__ = ()
 
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(index) is slice else item
+
     def numel(self) -> int:
         return math.prod(self)
 

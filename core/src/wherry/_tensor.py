@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from . import _native
 from ._dtypes import CPU, INTEGRAL, device
+from ._formulas.language import parameter_names
 from ._shapes import wrap_dim
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -182,16 +185,35 @@ class Tensor(_Base):
         return RemovableHandle(self._final_hooks, hook)
 
 
+def _with_numpy_spellings(target: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a Python function take `axis` and `keepdims`, as the entry of every op does."""
+    if not isinstance(target, FunctionType) or "dim" not in parameter_names(target):
+        return target
+
+    @functools.wraps(target)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if keywords and ("axis" in keywords or "keepdims" in keywords):
+            renamed = {
+                {"axis": "dim", "keepdims": "keepdim"}.get(name, name): value for name, value in keywords.items()
+            }
+            if len(renamed) < len(keywords):
+                raise TypeError(f"{target.__name__}: got two values for one argument, under both of its names")
+            keywords = renamed
+        return target(*arguments, **keywords)
+
+    return call
+
+
 def method(target: F, name: str | None = None) -> F:
     """Offers a function as a method of Tensor."""
     METHODS[name or target.__name__] = target
-    setattr(Tensor, name or target.__name__, target)
+    setattr(Tensor, name or target.__name__, _with_numpy_spellings(target))
     return target
 
 
 def function(target: F, name: str | None = None) -> F:
     """Offers a function as `wy.name`."""
-    FUNCTIONS[name or target.__name__] = target
+    FUNCTIONS[name or target.__name__] = _with_numpy_spellings(target)
     return target
 
 

@@ -92,17 +92,20 @@ def view_of(input: Layout, shape: Shape) -> Plan | None:
 
 @view_of.plain
 def _(input: Tensor, shape: Shape) -> Any:
-    """Ops choose the memory order of their results, such as channels last, and that must not make a view fail."""
+    """Ops choose the memory order of their results, such as channels last, and that must not make a view fail.
+
+    Where a copy stands in for the view, it raises as soon as the difference could show.
+    """
     base = input if input._base is None else input._base
     if base.is_contiguous() or not base._layout.dense:
         raise RuntimeError(
             f"view: the strides {input.stride()} of {describe(input._layout)} allow no view {shape}; use reshape"
         )
-    if base is input:
+    if input._storage_users == 2:  # the tensor and this call, so nothing can tell that it moves
         input.data = input.detach().contiguous()
         return view_of(input, shape)
     copy = reshape(input, shape)
-    copy._forbid_writes()  # since they would not reach the base
+    copy._stand_in_for(input)
     return copy
 
 

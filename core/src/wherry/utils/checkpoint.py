@@ -31,7 +31,11 @@ def _mapped(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     if isinstance(value, tuple | list):
         items = [_mapped(item, change) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise TypeError(  # it could hold a tensor, which would silently get no gradient
+        f"checkpoint: the function must return tensors, alone or in tuples, lists and dicts, got {type(value).__name__}"
+    )
 
 
 def checkpoint(
@@ -61,11 +65,6 @@ def checkpoint(
             result = _mapped(function(*args, **kwargs), lambda tensor: tensor.clone())
     finally:
         _native.swap_tracer(outer)
-    if not any(True for _ in tensors_in(result)):
-        raise TypeError(
-            f"checkpoint: the function must return tensors, alone or in tuples, lists and dicts, "
-            f"got {type(result).__name__}"
-        )
     inputs = list(sources.values())
     watched = [(tensor, tensor._version) for tensor in (*inputs, *tensors_in((args, kwargs)))]
 

@@ -34,7 +34,7 @@ ROLE_TYPES = {
 }
 MODULES = """
     nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler autograd custom linalg fft utils.data
-    utils.checkpoint cpu cuda
+    utils.checkpoint amp cpu cuda
 """
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import wherry as wy
-from tests.oracle import assert_close
+from tests.oracle import assert_close, run_python
 from wherry import _native
 from wherry._dtypes import DTYPES
 from wherry._op import OPS
@@ -143,6 +143,8 @@ def test_numpy_spellings_sliced_sizes_and_older_constructors():
     assert x.sum(axis=1, keepdims=True).tolist() == [[6], [15]]
     assert wy.mean(x, axis=0).tolist() == [2.5, 3.5, 4.5]
     assert x.shape[1:].numel() == 3
+    assert_close(x + np.ones(3, "float32"), x + 1)
+    assert [row.tolist() for row in reversed(x.type(wy.LongTensor))] == [[4, 5, 6], [1, 2, 3]]
     assert (wy.Tensor(2, 5).shape, wy.LongTensor([1.5]).tolist(), wy.FloatTensor().shape) == ((2, 5), [1], (0,))
     with pytest.raises(TypeError, match="two values"):
         x.mean(dim=0, axis=1)
@@ -154,6 +156,7 @@ def test_printing():
     assert repr(wy.ones((), requires_grad=True) * 2) == "tensor(2., grad_fn=<op mul>)"
     assert repr(wy.zeros(0, 2)) == "tensor([], size=(0, 2))"
     assert len(repr(wy.zeros(1000, 1000))) < 400
+    assert run_python("wy.set_printoptions(precision=2); print(wy.tensor([1 / 3]))") == "tensor([0.33])"
     assert f"{wy.tensor(0.25):.1%}" == "25.0%"
 
 

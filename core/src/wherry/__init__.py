@@ -45,10 +45,10 @@ half, float, double, int, long, cfloat, cdouble = float16, float32, float64, int
 preserve_format, contiguous_format, channels_last = memory_format
 newaxis = None
 
-_LAZY_MODULES = ("cuda", "custom", "fft", "linalg", "nn", "optim", "utils")  # imported when they are first used
+_LAZY_MODULES = ("amp", "cuda", "custom", "fft", "linalg", "nn", "optim", "utils")  # imported when they are first used
 
 if TYPE_CHECKING:
-    from . import cuda, custom, fft, linalg, nn, optim, utils
+    from . import amp, cuda, custom, fft, linalg, nn, optim, utils
     from ._declared import *
 else:
     globals().update(FUNCTIONS)

@@ -77,6 +77,18 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
     return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
+@method
+def __array_wrap__(
+    self: Tensor, array: np.ndarray[Any, Any], context: Any = None, return_scalar: bool = False
+) -> Tensor:
+    """So that `tensor + array` is a tensor."""
+    return as_tensor(array)
+
+
+function(Tensor.is_floating_point)
+function(Tensor.is_complex)
+
+
 @function
 def is_tensor(obj: Any) -> bool:
     return isinstance(obj, Tensor)
@@ -232,6 +244,7 @@ def _typed_constructor(dtype: DType) -> Callable[..., Tensor]:
         [data] = arguments
         return tensor(data, dtype=dtype)
 
+    construct.dtype = dtype  # type: ignore[attr-defined]  # for Tensor.type
     return construct
 
 

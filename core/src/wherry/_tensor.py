@@ -89,6 +89,11 @@ class Tensor(_Base):
             raise TypeError("iteration over a 0-d tensor")
         return (self[index] for index in range(len(self)))
 
+    def __reversed__(self) -> Iterator[Tensor]:
+        return iter(self.flip(0))
+
+    ndimension = _native.TensorBase.dim
+
     # Leaving the tensor world
 
     def numpy(self, *, force: bool = False) -> np.ndarray[Any, Any]:

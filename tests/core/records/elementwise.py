@@ -178,3 +178,6 @@ record("nn.functional.hardsigmoid", Call(WIDE), reference=lambda library, x: lib
 record("nn.functional.prelu", Call(WIDE, T(4)), Call(WIDE, T(1)))
 record("nn.functional.glu", Call(WIDE, 1))
 record("nn.functional.softmin", Call(WIDE, 1))
+record("rounding to decimals", Call(T(9)), function=lambda library, x: x.round(decimals=1), dtypes=WIDE_FLOATS)
+for name in ("fmax", "fmin"):
+    record(name, *pairs(), edges=[TIES])

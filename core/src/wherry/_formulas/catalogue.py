@@ -222,7 +222,7 @@ def trunc(input: Value) -> Value:
     return primitive("trunc", input) if input.is_float else input
 
 
-@formula(ARITHMETIC, input=_flat)
+@formula(ARITHMETIC, public=False, input=_flat)
 def round(input: Value) -> Value:
     return primitive("rint", input) if input.is_float else input
 

@@ -101,8 +101,9 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 @method
-def type(input: Tensor, dtype: DType) -> Tensor:
-    return to(input, dtype=dtype)
+def type(input: Tensor, dtype: Any) -> Tensor:
+    """Takes a dtype, or a constructor such as `FloatTensor`."""
+    return to(input, dtype=getattr(dtype, "dtype", dtype))
 
 
 @method

@@ -178,6 +178,16 @@ def _clamp(suffix: str) -> Callable[..., Any]:
     return clamp
 
 
+def _round(suffix: str) -> Callable[..., Any]:
+    def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+        if not decimals:
+            return OPERATORS["round" + suffix](input)
+        result = OPERATORS["round"](input.to(compute_dtype(input.dtype)) * 10.0**decimals) / 10.0**decimals
+        return input.copy_(result) if suffix else result.to(input.dtype)
+
+    return round
+
+
 def _bitwise_not(suffix: str) -> Callable[..., Any]:
     return lambda input: OPERATORS["bitwise_xor" + suffix](input, True if input.dtype is _dtypes.bool else -1)
 
@@ -195,11 +205,19 @@ _both_forms("div", _div)
 _both_forms("pow", _pow)
 _both_forms("clamp", _clamp)
 _both_forms("clip", _clamp)
+_both_forms("round", _round)
+_both_forms("subtract", _scaled("sub"))
+_both_forms("divide", _div)
 _both_forms("bitwise_not", _bitwise_not)
 _both_forms("addcmul", lambda suffix: _add_combined(suffix, lambda a, b: a * b))
 _both_forms("addcdiv", lambda suffix: _add_combined(suffix, lambda a, b: a / b))
 for _alias, _name in {
     "multiply": "mul",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "not_equal": "ne",
     "negative": "neg",
     "absolute": "abs",
     "arctan": "atan",
@@ -264,6 +282,8 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return (input / (1 - input)).log()
 
 
+public(lambda input, other: where((input >= other) | other.isnan(), input, other), "fmax")
+public(lambda input, other: where((input <= other) | other.isnan(), input, other), "fmin")
 public(lambda input: input * (math.pi / 180), "deg2rad")
 public(lambda input: input * (180 / math.pi), "rad2deg")
 

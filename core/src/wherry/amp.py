@@ -1,0 +1,5 @@
+"""PyTorch's other name for autocast."""
+
+from ._modes import autocast
+
+__all__ = ["autocast"]

@@ -40,6 +40,13 @@ def test_python_threads_can_share_the_pool():
     assert_close(results, [heavy_step(*inputs)] * 8, 0)
 
 
+def test_threads_that_share_a_leaf_lose_none_of_its_gradient():
+    weight, x = wy.zeros(400, 500, requires_grad=True), wy.ones(2, 500)
+    with ThreadPoolExecutor(4) as executor:
+        list(executor.map(lambda step: (F.linear(x, weight) if step % 2 else weight * 2).sum().backward(), range(400)))
+    assert weight.grad.unique().tolist() == [800]
+
+
 def test_modes_belong_to_their_thread():
     with wy.no_grad(), wy.autocast("cpu"), ThreadPoolExecutor(1) as executor:
         assert executor.submit(lambda: (wy.is_grad_enabled(), wy.is_autocast_enabled())).result() == (True, False)

@@ -1,7 +1,10 @@
 #include "dispatch/engine.h"
 
 #include <algorithm>
+#include <chrono>
 #include <memory_resource>
+#include <optional>
+#include <thread>
 #include <unordered_map>
 
 #include "dispatch/dispatch.h"
@@ -26,6 +29,25 @@ bool same_strides(const Layout& a, const Layout& b) { return &a == &b || (a.cont
 
 // Hooks may remove themselves, so this is a copy.
 Object functions_in(const Object& hooks) { return checked(PyDict_Values(hooks.get())); }
+
+// Kernels run without the GIL, so threads that share a leaf take turns at its .grad.
+class Turn {
+ public:
+  explicit Turn(Node* node) : node_(node && node->leaf ? node : nullptr) {
+    while (node_ && std::exchange(node_->filling, true)) {
+      PyThreadState* thread = PyEval_SaveThread();
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+      PyEval_RestoreThread(thread);
+    }
+  }
+  Turn(const Turn&) = delete;
+  ~Turn() {
+    if (node_) node_->filling = false;
+  }
+
+ private:
+  Node* const node_;
+};
 
 class Pass {
  public:
@@ -155,7 +177,7 @@ class Pass {
     Tensor& leaf = *leaf_of(visit);
     Ref<Tensor> gradient = std::move(visit.gradients[0]);
     if (!leaf.requires_grad) return;
-    if (gradient && leaf.grad) {
+    if (const Turn turn(visit.node.get()); gradient && leaf.grad) {
       leaf.grad = add(leaf.grad, gradient, true);
     } else if (gradient && is_private(*gradient) && same_strides(*gradient->array.layout, *leaf.array.layout)) {
       leaf.grad = make_tensor(gradient->array);
@@ -210,12 +232,15 @@ class Pass {
     PyObject* lent = nullptr;
     Object result;
     {
+      std::optional<Turn> turn;
       Object owners[kMaxParameters];
       PyObject* stack[kMaxParameters];
       const size_t count = derivative.sources.size();
       for (size_t i = 0; i < count; ++i) {
-        stack[i] = (owners[i] = fetch(derivative.sources[i], derivative, visit)).get();
-        if (derivative.sources[i].kind == Source::Into) lent = stack[i];
+        const Source& source = derivative.sources[i];
+        if (source.kind == Source::Into) turn.emplace(slots_of(node, source.index).first->edge.node.get());
+        stack[i] = (owners[i] = fetch(source, derivative, visit)).get();
+        if (source.kind == Source::Into) lent = stack[i];
       }
       result = checked(PyObject_Vectorcall(derivative.function.get(), stack, count, nullptr));
       if (result.get() == lent) return;

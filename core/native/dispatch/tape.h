@@ -31,7 +31,8 @@ struct Slot {
 
 struct Node : Counted {
   Ref<Op> op;
-  Object leaf;  // set, and `op` null, in the node that fills a leaf's .grad
+  Object leaf;           // set, and `op` null, in the node that fills a leaf's .grad
+  bool filling = false;  // some thread is adding to that .grad
   uint64_t sequence;
   std::vector<Slot> slots;  // the arguments with lists flattened, then the outputs
   size_t first_output = 0;

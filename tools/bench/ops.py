@@ -66,13 +66,17 @@ def run(options: argparse.Namespace) -> None:
     for side in options.sides:
         for contiguous in (True, False):
             setting = {"cases": cases, "side": side, "contiguous": contiguous}
-            ours = isolated(measure, library="wherry", **setting)
-            theirs = isolated(measure, TUNED_MALLOC if options.tuned else {}, library="torch", **setting)
-            for case, own, other in zip(cases, ours, theirs, strict=True):
-                require_agreement(
-                    case, own["sample"], other["sample"], 2e-3 if "norm()" in case else 1e-4
-                )  # PyTorch's long norm drifts
-            ratios = [other["seconds"] / own["seconds"] for own, other in zip(ours, theirs, strict=True)]
+            sides = {"wherry": {}, "torch": TUNED_MALLOC if options.tuned else {}}
+            # A timing is short, so the sides take turns and each keeps its best.
+            runs = [
+                isolated(measure, sides[name], library=name, **setting) for name in [*sides] * (3 if side < 1000 else 1)
+            ]
+            ratios = []
+            for case, *results in zip(cases, *runs, strict=True):
+                tolerance = 2e-3 if "norm()" in case else 1e-4  # PyTorch's own norm drifts over millions of elements
+                require_agreement(case, results[0]["sample"], results[1]["sample"], tolerance)
+                ours, theirs = (min(result["seconds"] for result in results[turn::2]) for turn in range(2))
+                ratios.append(theirs / ours)
             columns[f"{side * side:,}{'' if contiguous else ' strided'}"] = ratios
     rows = [[f"`{case}`", *(f"{ratios[index]:.2f}" for ratios in columns.values())] for index, case in enumerate(cases)]
     rows.append(["geometric mean", *(f"{statistics.geometric_mean(ratios):.2f}" for ratios in columns.values())])

@@ -147,6 +147,7 @@ std::array<float*, count> carve(Scratch& scratch, const int64_t (&sizes)[count])
 WHERRY_KERNEL(attention) {
   const Operand &output = call.operands[7], &log_sums = call.operands[8];
   for_rows(call, [&](const Row& row, Scratch& scratch) {
+    if (!row.queries) return;  // such as the unused part of a key-value cache
     const int64_t block = kQueryBlock * row.stride;
     const auto parts = carve(scratch, {row.transposed_size(), row.keys * row.stride, block, block, kScores});
     float *keys = parts[0], *values = parts[1], *queries = parts[2], *results = parts[3], *scores = parts[4];

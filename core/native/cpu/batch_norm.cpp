@@ -1,5 +1,5 @@
 // Batch norm over contiguous [rows, channels]. Everything with one value for each channel is float32.
-// Settings: rows, channels, epsilon, whether the statistics are the batch's own.
+// Settings: rows, channels, epsilon, whether the statistics are the batch's own, whether ReLU follows.
 #include <cmath>
 #include <vector>
 
@@ -8,10 +8,24 @@
 namespace wherry {
 namespace {
 
+// Some of a gradient, as it is before a ReLU whose result is `rectified`, if there is one.
+const float* read_gradient(const Operand& gradient, const Operand& rectified, int64_t at, int64_t count, float* buffer,
+                           float* spare) {
+  const float* values = read_floats(gradient, at, count, rectified ? spare : buffer);
+  if (!rectified) return values;
+  const float* results = read_floats(rectified, at, count, buffer);
+  WHERRY_INDEPENDENT
+  for (int64_t i = 0; i < count; ++i) {
+    const float value = values[i];
+    buffer[i] = results[i] <= 0 ? 0 : value;
+  }
+  return buffer;
+}
+
 struct Batch {
   int64_t rows, channels;
   double epsilon;
-  int64_t training;
+  int64_t training, relu;
 
   // A few rows are taken as one, so that the loops are long whatever the channels.
   int64_t width() const { return channels * std::max<int64_t>(1, std::min(256 / channels, rows)); }
@@ -39,14 +53,16 @@ struct Batch {
   }
 
   // For each channel the sums of a and of a * (b - centre), where a is itself centred if it is b.
-  std::vector<double> moments(const Operand& a, const Operand& b, const std::vector<float>& centres) const {
+  std::vector<double> moments(const Operand& a, const Operand& b, const std::vector<float>& centres,
+                              const Operand& rectified = {}) const {
     const int64_t step = width();
     const std::vector<float> wide = repeated(centres);
     const float* centre = wide.data();
     const float own = &a == &b;
     std::vector<float> partial(divide_up(rows * channels, slab()) * 2 * step);
     for_rows([&](int64_t slab, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
-      const float *x = read_floats(a, at, count, first_buffer), *y = read_floats(b, at, count, second_buffer);
+      const float* x = read_gradient(a, rectified, at, count, first_buffer, second_buffer);
+      const float* y = own ? x : read_floats(b, at, count, second_buffer);
       float *sums = partial.data() + 2 * slab * step, *products = sums + step;
       const float centring = own;
       WHERRY_INDEPENDENT
@@ -63,25 +79,6 @@ struct Batch {
     return totals;
   }
 
-  // output = (input - mean) * slope + shift + gradient * gain
-  void apply(const Operand& input, const Operand& gradient, const Operand& output,
-             const std::vector<float> (&parts)[4]) const {
-    const std::vector<float> wide[] = {repeated(parts[0]), repeated(parts[1]), repeated(parts[2]), repeated(parts[3])};
-    const float *mean = wide[0].data(), *slope = wide[1].data(), *shift = wide[2].data(), *gain = wide[3].data();
-    for_rows([&](int64_t, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
-      const float* x = read_floats(input, at, count, first_buffer);
-      float* results = floats_for(output, at, first_buffer);
-      WHERRY_INDEPENDENT
-      for (int64_t i = 0; i < count; ++i) results[i] = (x[i] - mean[i]) * slope[i] + shift[i];
-      if (gradient) {
-        const float* g = read_floats(gradient, at, count, second_buffer);
-        WHERRY_INDEPENDENT
-        for (int64_t i = 0; i < count; ++i) results[i] += g[i] * gain[i];
-      }
-      write_floats(results, output, at, count);
-    });
-  }
-
   std::vector<float> values_of(const Operand& operand, float otherwise = 0) const {
     return operand ? std::vector<float>(operand.as<float>(), operand.as<float>() + channels)
                    : std::vector<float>(channels, otherwise);
@@ -90,7 +87,7 @@ struct Batch {
 
 }  // namespace
 
-// Operands: input, weight, bias, and when not training mean and variance; output, mean, variance.
+// Operands: input, weight, bias, when not training mean and variance, residual; output, mean, variance.
 WHERRY_KERNEL(batch_norm) {
   const Batch& batch = settings_of<Batch>(call);
   const Operand *operands = call.operands, &input = operands[0];
@@ -109,29 +106,73 @@ WHERRY_KERNEL(batch_norm) {
       mean[i] += error, variance[i] = std::max(sums[batch.channels + i] / batch.rows - error * error, 0.0);
     }
   }
-  std::copy(mean.begin(), mean.end(), operands[6].as<float>());
-  std::copy(variance.begin(), variance.end(), operands[7].as<float>());
+  std::copy(mean.begin(), mean.end(), operands[7].as<float>());
+  std::copy(variance.begin(), variance.end(), operands[8].as<float>());
   std::vector<float> slope = batch.values_of(operands[1], 1);
   for (int64_t i = 0; i < batch.channels; ++i) slope[i] /= std::sqrt(variance[i] + batch.epsilon);
-  batch.apply(input, {}, operands[5], {mean, slope, batch.values_of(operands[2]), {}});
+  const std::vector<float> wide[] = {batch.repeated(mean), batch.repeated(slope),
+                                     batch.repeated(batch.values_of(operands[2]))};
+  const Operand &residual = operands[5], &output = operands[6];
+  batch.for_rows([&](int64_t, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
+    const float *centre = wide[0].data(), *gain = wide[1].data(), *shift = wide[2].data();
+    const float* x = read_floats(input, at, count, first_buffer);
+    float* results = floats_for(output, at, first_buffer);
+    const float least = batch.relu ? 0 : -__builtin_inff();
+    auto rectify = [least](float value) { return value < least ? least : value; };
+    if (residual) {
+      const float* skipped = read_floats(residual, at, count, second_buffer);
+      WHERRY_INDEPENDENT
+      for (int64_t i = 0; i < count; ++i) results[i] = rectify((x[i] - centre[i]) * gain[i] + shift[i] + skipped[i]);
+    } else {
+      WHERRY_INDEPENDENT
+      for (int64_t i = 0; i < count; ++i) results[i] = rectify((x[i] - centre[i]) * gain[i] + shift[i]);
+    }
+    write_floats(results, output, at, count);
+  });
 }
 
-// Operands: gradient, input, weight, mean, variance; the gradients of input, weight and bias.
+// Operands: gradient, input, weight, mean, variance, the result if ReLU followed; the gradients of input, weight, bias
+// and, if it is wanted, the residual.
 WHERRY_KERNEL(batch_norm_backward) {
   const Batch& batch = settings_of<Batch>(call);
   const Operand* operands = call.operands;
   std::vector<float> mean = batch.values_of(operands[3]), gain = batch.values_of(operands[2], 1), slope = gain,
                      shift = gain;
-  const std::vector<double> sums = batch.moments(operands[0], operands[1], mean);
+  const std::vector<double> sums = batch.moments(operands[0], operands[1], mean, operands[5]);
   const double share = batch.training ? 1.0 / batch.rows : 0;
   for (int64_t i = 0; i < batch.channels; ++i) {
     const double scale = 1 / std::sqrt(operands[4].as<float>()[i] + batch.epsilon),
                  product = sums[batch.channels + i] * scale;
-    operands[6].as<float>()[i] = product, operands[7].as<float>()[i] = sums[i];
+    operands[7].as<float>()[i] = product, operands[8].as<float>()[i] = sums[i];
     gain[i] *= scale;
     slope[i] = -gain[i] * product * scale * share, shift[i] = -gain[i] * sums[i] * share;
   }
-  batch.apply(operands[1], operands[0], operands[5], {mean, slope, shift, gain});
+  const std::vector<float> wide[] = {batch.repeated(mean), batch.repeated(slope), batch.repeated(shift),
+                                     batch.repeated(gain)};
+  const Operand &for_input = operands[6], &for_residual = operands[9];
+  batch.for_rows([&](int64_t, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
+    const float *centres = wide[0].data(), *slopes = wide[1].data(), *shifts = wide[2].data(), *gains = wide[3].data();
+    float* masked = for_residual ? floats_for(for_residual, at, second_buffer) : second_buffer;
+    const float* g = read_gradient(operands[0], operands[5], at, count, masked, first_buffer);
+    if (for_residual) write_floats(g, for_residual, at, count);
+    const float* x = read_floats(operands[1], at, count, first_buffer);
+    float* results = floats_for(for_input, at, first_buffer);
+    WHERRY_INDEPENDENT
+    for (int64_t i = 0; i < count; ++i) results[i] = (x[i] - centres[i]) * slopes[i] + shifts[i] + g[i] * gains[i];
+    write_floats(results, for_input, at, count);
+  });
+}
+
+// Operands: the running mean and variance, the batch's. Settings: channels, momentum, what makes the variance unbiased.
+WHERRY_KERNEL(track_statistics) {
+  float *running_mean = call.operands[0].as<float>(), *running_variance = call.operands[1].as<float>();
+  const float *mean = call.operands[2].as<float>(), *variance = call.operands[3].as<float>();
+  const float momentum = reinterpret<double>(call.settings[1]), correction = reinterpret<double>(call.settings[2]);
+  for (int64_t i = 0; i < call.settings[0]; ++i) {
+    if (!std::isfinite(mean[i] + variance[i])) continue;
+    running_mean[i] += momentum * (mean[i] - running_mean[i]);
+    running_variance[i] += momentum * (variance[i] * correction - running_variance[i]);
+  }
 }
 
 }  // namespace wherry

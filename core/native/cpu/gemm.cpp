@@ -125,12 +125,34 @@ void run_band(const Product& product, Range band, int threads) {
   for (int64_t task = 0; task < column_parts; ++task) run(task);
 }
 
+// The dot product with a line of bf16, which is widened in registers. Each word holds an even and an odd element, so
+// the row comes in blocks of kLanes even elements and then kLanes odd ones.
+float dot_with_pairs(const float* row, const char* line, int64_t depth) {
+  Floats sums[4] = {};
+  auto add = [&](int64_t k, Floats* pair) {
+    __builtin_prefetch(line + 2 * k + 1024);
+    const Words words = load<Words>(line + 2 * k);
+    pair[0] = multiply_add(load(row + k), reinterpret<Floats>(words << 16), pair[0]);
+    pair[1] = multiply_add(load(row + k + kLanes), reinterpret<Floats>(words & 0xffff0000u), pair[1]);
+  };
+  int64_t k = 0;
+  for (; k + 4 * kLanes <= depth; k += 4 * kLanes) add(k, sums), add(k + 2 * kLanes, sums + 2);
+  if (k < depth) add(k, sums);
+  return across((sums[0] + sums[1]) + (sums[2] + sums[3]), plus);
+}
+
 // With one row, packing would cost more than the product: each sum is a dot product of two lines.
 void run_single_row(const Product& product, int threads) {
   constexpr int64_t kRun = 64;
   const Format format{product.format.precision, false};
   thread_local Scratch row_scratch;
-  const float* row = line_words(product.left, format, product.depth, row_scratch.take(product.depth));
+  float* const spare = row_scratch.take(2 * product.depth);
+  const float* row = line_words(product.left, format, product.depth, spare + product.depth);
+  const bool pairs =
+      product.right.dtype == DType::BFloat16 && format.precision != DType::Float16 && product.depth % (2 * kLanes) == 0;
+  for (int64_t k = 0; pairs && k < product.depth; ++k) {
+    spare[k / (2 * kLanes) * 2 * kLanes + k % 2 * kLanes + k / 2 % kLanes] = row[k];
+  }
   const int64_t grain = threads > 1 ? round_up(rows_per_task(product.depth), 16) : product.columns;
   parallel_ranges(product.columns, grain, [&](int64_t first, int64_t last) {
     thread_local Scratch scratch;
@@ -139,8 +161,10 @@ void run_single_row(const Product& product, int threads) {
       const int64_t count = std::min(kRun, last - first);
       float* sums = product.target.values ? product.target.values + first : buffer;
       for (int64_t i = 0; i < count; ++i) {
-        const float* column = line_words(product.right.from(first + i, 0), format, product.depth, line);
-        sums[i] = dot(row, column, product.depth) + (product.target.addend ? product.target.addend[first + i] : 0);
+        const Factor column = product.right.from(first + i, 0);
+        const float sum = pairs ? dot_with_pairs(spare, column.data, product.depth)
+                                : dot(row, line_words(column, format, product.depth, line), product.depth);
+        sums[i] = sum + (product.target.addend ? product.target.addend[first + i] : 0);
       }
       if (product.epilogue) product.epilogue(0, first, sums, count);
     }

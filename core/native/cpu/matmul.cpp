@@ -16,12 +16,22 @@ struct RightSettings {
 struct Settings {
   RightSettings right;
   int64_t rows, row_stride, depth_stride;  // of the left factor
-  int64_t addend;                          // its operand, or -1; float32, with contiguous rows
+  int64_t addend;  // its operand, or -1; with contiguous rows; float32, or else the output itself
   int64_t addend_stride;
   int64_t output;      // its operand; contiguous
   int64_t activation;  // a float32 loop, or 0. The operand after the output, if any, takes the sums before it.
   int64_t batches[1];  // a nest over the left factor, the right one and the output
 };
+
+void add_floats(const Operand& source, int64_t first, int64_t count, float* sums) {
+  constexpr int64_t kRun = 256;
+  float buffer[kRun];
+  for (int64_t done = 0; done < count; done += kRun) {
+    const int64_t run = std::min(kRun, count - done);
+    const float* values = read_floats(source, first + done, run, buffer);
+    for (int64_t i = 0; i < run; ++i) sums[done + i] += values[i];
+  }
+}
 
 }  // namespace
 
@@ -29,7 +39,8 @@ WHERRY_KERNEL(matmul) {
   const Settings& settings = settings_of<Settings>(call);
   const Operand &left = call.operands[0], &right = call.operands[1], &output = call.operands[settings.output];
   const Operand hidden = settings.output + 1 < call.count ? call.operands[settings.output + 1] : Operand{};
-  const float* addend = settings.addend < 0 ? nullptr : call.operands[settings.addend].as<float>();
+  const bool adds_narrow = settings.addend >= 0 && call.operands[settings.addend].dtype() != DType::Float32;
+  const float* addend = settings.addend < 0 || adds_narrow ? nullptr : call.operands[settings.addend].as<float>();
   const Loop activation = reinterpret_cast<Loop>(settings.activation);
   const Nest batches(settings.batches);
   const int64_t rows = settings.rows, columns = settings.right.columns;
@@ -47,6 +58,7 @@ WHERRY_KERNEL(matmul) {
                     reinterpret_cast<const float*>(call.prepared)};
     auto finish = [&](int64_t row, int64_t column, float* sums, int64_t count) {
       const int64_t at = origin + row * columns + column;
+      if (adds_narrow) add_floats(output, at, count, sums);
       if (hidden) write_floats(sums, hidden, at, count);
       float* results = activation ? floats_for(output, at, sums) : sums;
       char* const arrays[] = {reinterpret_cast<char*>(sums), reinterpret_cast<char*>(results)};

@@ -1,5 +1,7 @@
 from math import inf, nan
 
+import wherry as wy
+
 from .layers import functional
 from .record import WIDE_FLOATS, Bad, Call, Positive, T, Values, record
 
@@ -65,16 +67,23 @@ functional("unfold", Call(IMAGES, (2, 3), 2, 1, (1, 2)))
 functional("pixel_shuffle", Call(T(2, 8, 3, 2), 2))
 
 
-def batch_norm(library, x, weight, bias, mean, variance, training):
+def batch_norm(library, x, weight, bias, mean, variance, training, residual=None, relu=False):
     mean, variance = mean.clone(), variance.clone()
-    result = library.nn.functional.batch_norm(x, mean, variance, weight, bias, training, 0.3)
-    return result
+    arguments = x, mean, variance, weight, bias, training, 0.3
+    if library is wy:
+        return wy.nn.functional.batch_norm(*arguments, residual=residual, relu=relu)
+    if residual is None and not relu:
+        return library.nn.functional.batch_norm(*arguments)
+    result = library.nn.functional.batch_norm(*(x.double() for x in arguments[:5]), *arguments[5:])
+    result = result if residual is None else result + residual
+    return (result.relu() if relu else result).to(x.dtype)
 
 
-def normalised(*shape, affine=True, training=True, **values):
+def normalised(*shape, affine=True, training=True, residual=False, relu=False, **values):
     channels = shape[1]
     parts = [T(channels) if affine else None for _ in range(2)]
-    return Call(T(*shape, **values), *parts, T(channels, constant=True), T(channels, low=0.5, constant=True), training)
+    statistics = T(channels, constant=True), T(channels, low=0.5, constant=True)
+    return Call(T(*shape, **values), *parts, *statistics, training, T(*shape) if residual else None, relu)
 
 
 record(
@@ -83,9 +92,24 @@ record(
     normalised(9, 300),
     normalised(3, 2, 7, affine=False),
     normalised(4, 3, 5, 2, training=False),
+    normalised(4, 3, 5, 2, relu=True),
+    normalised(4, 3, 5, 2, residual=True),
+    normalised(5, 70, 3, 2, residual=True, relu=True),
+    normalised(4, 3, 5, training=False, residual=True, relu=True),
     function=batch_norm,
     edges=[normalised(40, 24, 9, 9, low=9, high=11)],
-    bad=[Bad(ValueError, "more than one value", *normalised(1, 3).arguments)],
+    bad=[
+        Bad(ValueError, "more than one value", *normalised(1, 3).arguments),
+        Bad(RuntimeError, "the residual", *normalised(2, 3).arguments[:6], T(3)),
+    ],
 )
+
+
+def running_statistics(library, x, mean, variance):
+    library.nn.functional.batch_norm(x, mean, variance, training=True, momentum=0.3)
+    return mean, variance
+
+
+record("running statistics", Call(T(4, 19, 5), T(19), Positive(19)), function=running_statistics, differentiable=0)
 functional("group_norm", Call(T(2, 6, 3, 2), 3, T(6), T(6)), Call(T(3, 8), 2))
 functional("instance_norm", Call(T(2, 3, 4, 2), weight=Positive(3)))

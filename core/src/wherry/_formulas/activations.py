@@ -41,6 +41,16 @@ def silu(input: Value) -> Any:
     return input / (1 + exp(-input))
 
 
+@formula(
+    FLOATING,
+    public=False,
+    gate=Fused(lambda grad, gate, up: grad * up * _silu_slope(gate)),
+    up=Fused(lambda grad, gate: grad * silu(gate)),
+)
+def swiglu(gate: Value, up: Value) -> Any:
+    return silu(gate) * up
+
+
 def _normal_below(input: Any) -> Any:
     return 0.5 + 0.5 * erf(input * math.sqrt(0.5))
 

@@ -16,6 +16,7 @@ from .activations import dropout_seed
 
 __all__ = [
     "add_layer_norm",
+    "add_rms_norm",
     "batch_norm",
     "cosine_similarity",
     "group_norm",
@@ -74,6 +75,22 @@ def add_layer_norm(
     return normalised, total
 
 
+def add_rms_norm(
+    input: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    eps: float = 1e-6,
+    *,
+    dropout_p: float = 0.0,
+    streams: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """As `add_layer_norm`, with the RMS norm."""
+    normalised, total, _ = add_norm(
+        input, weight, None, residual, dropout_seed(dropout_p), streams, dropout_p, eps, False
+    )
+    return normalised, total
+
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -83,19 +100,23 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
+    *,
+    residual: Tensor | None = None,
+    relu: bool = False,
 ) -> Tensor:
+    """In the same pass it can add a `residual` to the result, and then apply ReLU."""
+    normalise = fused.batch_norm_relu if relu else fused.batch_norm
     if not training:
         if running_mean is None or running_var is None:
             raise RuntimeError("batch_norm: needs running_mean and running_var when it is not training")
-        return fused.batch_norm(input, weight, bias, running_mean, running_var, eps)[0]
+        return normalise(input, weight, bias, running_mean, running_var, residual, eps, relu)[0]
     count = input.numel() // (input.size(1) or 1)
     if count == 1:
         raise ValueError(f"batch_norm: training needs more than one value for each channel, got {tuple(input.shape)}")
-    result, mean, variance = fused.batch_norm(input, weight, bias, None, None, eps)
+    result, mean, variance = normalise(input, weight, bias, None, None, residual, eps, relu)
     if count and running_mean is not None and running_var is not None:
         with no_grad():
-            running_mean.lerp_(mean, momentum)
-            running_var.lerp_(variance * (count / (count - 1)), momentum)
+            fused.track_statistics_(running_mean, running_var, mean, variance, momentum, count)
     return result
 
 

@@ -25,11 +25,15 @@ RECORDS = [{"text": text, "label": label} for text, label in zip(TEXTS, LABELS, 
 JSON_LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
 
 
+def texts(table, column, **options):
+    return [row.text(column, **options) for row in table]
+
+
 def read(tmp_path, content, name="data.csv", **given):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
     table = read_table(tmp_path / name, expected_names([TEXT, LABEL], given))
     columns = find_columns(table, [TEXT, LABEL], given)
-    return table.texts(columns["text"]), table.texts(columns["label"])
+    return texts(table, columns["text"]), texts(table, columns["label"])
 
 
 SAVED_AS = {
@@ -83,7 +87,7 @@ def test_tabs_need_no_quoting(tmp_path):
 def test_no_row_of_data_is_lost_to_the_header_or_for_being_empty(tmp_path):
     assert read(tmp_path, "text,type\nhello,greeting\nReview,category\n\ufefftext,type\n")[0] == ["hello", "Review"]
     (tmp_path / "one.csv").write_text('text\na\n""\n\ntext\n')
-    assert read_table(tmp_path / "one.csv", {"text"}).texts("text", may_be_empty=True) == ["a", "", "text"]
+    assert texts(read_table(tmp_path / "one.csv", {"text"}), "text", may_be_empty=True) == ["a", "", "text"]
 
 
 def test_line_separators_inside_json_strings_stay_text(tmp_path):
@@ -96,10 +100,10 @@ def test_line_separators_inside_json_strings_stay_text(tmp_path):
 def test_a_single_column_may_hold_any_delimiter_but_an_unquoted_comma_is_not_guessed_at(tmp_path):
     path = tmp_path / "one.csv"
     path.write_text('text\nfirst; second\nthird; fourth\n"a, b"\n')
-    assert read_table(path, {"text"}).texts("text") == ["first; second", "third; fourth", "a, b"]
+    assert texts(read_table(path, {"text"}), "text") == ["first; second", "third; fourth", "a, b"]
     path.write_text("text\nhello, world\nyes, please\nno, thanks\n")
     with pytest.raises(UserError, match="line 2: there are 2 fields but 1 column"):
-        read_table(path, {"text"})
+        list(read_table(path, {"text"}))
 
 
 @pytest.mark.parametrize(

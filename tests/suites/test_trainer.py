@@ -7,17 +7,14 @@ import pytest
 import wherry as wy
 import wherry_suites
 from tests.oracle import assert_close
-from tests.suites.models import TASK, TEST, TRAIN, start
+from tests.suites.models import KINDS, LANGUAGE, TASK, TEST, TRAIN, gradient_of, start
+from wherry._modes import tracing
+from wherry.autograd.checks import tensors_in
 from wherry_suites import UserError
+from wherry_suites.data.batches import on_device
 from wherry_suites.hardware import Hardware
-from wherry_suites.job import Recipe
 from wherry_suites.tasks.text_classification import TextClassification
-from wherry_suites.training.trainer import Trainer
-
-
-def gradient_of(trainer, rows):
-    loss = trainer.mean_loss(np.array(rows))
-    return loss, [parameter.grad for parameter in trainer.parameters]
+from wherry_suites.zoo import PackedTokens
 
 
 @pytest.mark.parametrize("rows", [[0, 1], [2, 1, 0]])
@@ -30,39 +27,73 @@ def test_micro_batches_change_neither_loss_nor_gradient_even_with_dropout(tiny, 
     assert gradient_of(start(tiny, data, dropout=0)[1], rows)[0] != whole[0]
 
 
-class Sequences:
-    """A task that the suites do not have: every element of a row is scored."""
-
-    summary = ""
-
-    def __init__(self, *lengths):
-        self.rows, self.costs = [wy.randn(length, 1) for length in lengths], np.array(lengths)
-
-    def scored_items(self, rows):
-        return int(self.costs[rows].sum())
-
-
-@pytest.mark.parametrize("micro_batch_size", [None, 1])
-def test_the_loss_is_a_mean_over_scored_items_not_over_micro_batches(micro_batch_size):
-    model, data = wy.nn.Linear(1, 1), Sequences(11, 101, 5000)
-    trainer = Trainer(
-        model,
-        lambda data, rows: sum(model(data.rows[row]).square().sum() for row in rows),
-        data,
-        Recipe(micro_batch_size=micro_batch_size),
-        Hardware("fp32"),
-    )
+def test_the_loss_is_a_mean_over_scored_items_not_over_micro_batches(llama):
+    data = [{"text": "a" + "~" * size} for size in (8, 98, 30)]
+    trainers = [start(llama, data, task=LANGUAGE, micro_batch_size=size)[1] for size in (None, 2, 1)]
+    assert trainers[0].examples.items.tolist() == [10, 100, 32]
     for rows in ([0, 1], [0, 2, 1]):
-        expected = model(wy.cat([data.rows[row] for row in rows])).square().mean()
-        assert_close(gradient_of(trainer, rows), (expected, wy.autograd.grad(expected, trainer.parameters)), 1e-5)
-        model.zero_grad()
+        alone = [gradient_of(trainers[0], [row])[0].item() for row in rows]
+        whole, *split = (gradient_of(trainer, rows) for trainer in trainers)
+        assert whole[0].item() == pytest.approx(np.average(alone, weights=trainers[0].examples.items[rows]), abs=1e-5)
+        assert_close(split, [whole] * 2, 1e-5)
 
 
-def test_packed_rows_do_not_see_each_other(tiny):
-    task, trainer = start(tiny)
-    tokens, model = trainer.examples.tokens, task.model.eval()
-    alone = [model(tokens.batch(np.array([row]))) for row in range(5)]
-    assert_close(model(tokens.batch(np.arange(5))), wy.cat(alone), 1e-6)
+@pytest.mark.parametrize("kind", KINDS)
+def test_neither_splitting_nor_filler_nor_checkpointing_changes_a_step(jobs, kind, monkeypatch):
+    options, rows = jobs[kind] | ({} if kind == "resnet" else {"dropout": 0.1}), [9, 3, 4, 17, 0, 11, 2]
+    trainer = start(**options)[1]
+    expected = gradient_of(trainer, rows), trainer.model.state_dict()
+    changes = [{"checkpoint_activations": True}] + [{"micro_batch_size": 3}] * (kind != "resnet")  # it has batch norm
+    for filler in (False, True):
+        monkeypatch.setattr(Hardware, "filler", filler)
+        for change in [*changes, *[{}] * filler]:
+            trainer = start(**options | change)[1]
+            assert_close((gradient_of(trainer, rows), trainer.model.state_dict()), expected, 2e-5)
+
+
+@pytest.mark.parametrize("kind", ["labels", "tags", "pairs", "blocks", "chat"])
+def test_filler_rounds_sizes_up_to_a_few(jobs, kind):
+    task, trainer = start(**jobs[kind])
+    plain, filled = (task.batch(trainer.examples, np.arange(40), filler, 0) for filler in (False, True))
+    assert len(filled["offsets"]) == len(plain["offsets"]) + 8
+    assert np.diff(filled["offsets"]).min() > 0
+    assert filled["offsets"][-1] == len(filled["ids"]) < 1.125 * len(plain["ids"]) + 72
+    assert len(filled["ids"]) % 64 == len(filled.get("places", ())) % 64 == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loss_that_was_recorded_on_one_batch_can_be_replayed_on_another(jobs, kind):
+    task, trainer = start(**jobs[kind])
+    batches = [task.batch(trainer.examples, np.arange(row, row + 2), True, 0) for row in range(16)]
+    shapes = [[array.shape for array in batch.values()] for batch in batches]
+    first, second = [batch for batch, own in zip(batches, shapes, strict=True) if own == max(shapes, key=shapes.count)][
+        :2
+    ]
+    task.model.eval()
+    inputs, calls = on_device(first, "cpu"), []
+
+    def note(op, arguments):
+        calls.append((op, arguments, op.apply(arguments)))
+        return calls[-1][2]
+
+    with wy.no_grad():
+        with tracing(note):
+            recorded = task.loss(inputs)
+        fresh = {id(inputs[name]): tensor for name, tensor in on_device(second, "cpu").items()}
+
+        def renewed(value):
+            return type(value)(map(renewed, value)) if type(value) in (list, tuple) else fresh.get(id(value), value)
+
+        for op, arguments, result in calls:
+            fresh.update(zip(map(id, tensors_in(result)), tensors_in(op.apply(renewed(arguments))), strict=True))
+        assert fresh[id(recorded)] == task.loss(on_device(second, "cpu")) != recorded
+
+
+@pytest.mark.parametrize("kind", ["labels", "chat"])
+def test_packed_rows_do_not_see_each_other(jobs, kind):
+    task, trainer = start(**jobs[kind])
+    rows, model = list(trainer.examples["ids"][np.arange(5)]), task.model.eval()
+    assert_close(model(PackedTokens.pack(rows)), wy.cat([model(PackedTokens.pack([row])) for row in rows]), 1e-6)
 
 
 def test_each_epoch_has_every_row_once_in_its_own_order(tiny):

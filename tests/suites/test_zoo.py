@@ -12,7 +12,7 @@ import wherry_suites
 from tests.oracle import assert_close
 from tests.suites.models import DISTILBERT, MINILM, TASK, TEST, TRAIN, make_tiny, read_rows, start
 from wherry_suites import UserError
-from wherry_suites.data.tokens import PackedTokens
+from wherry_suites.zoo import PackedTokens
 
 TEXTS = [row["text"] for row in read_rows(TEST)] + ["", "Ünïcödé 東京 [SEP]", "long " * 700]
 
@@ -106,7 +106,7 @@ def test_the_export_tokenizes_in_transformers_as_it_did_in_training(tiny, tmp_pa
     task, trainer = start(folder, [{"text": text, "label": label} for label in "ab"], max_length=8)
     task.export(tmp_path)
     expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, truncation=True)["input_ids"]
-    assert trainer.examples.tokens.ids[:8].tolist() == expected
+    assert trainer.examples["ids"].joined()[:8].tolist() == expected
 
 
 def test_a_bf16_checkpoint_trains_as_float32_would(tiny, tmp_path):
@@ -140,7 +140,7 @@ def test_a_stored_head_is_kept_only_for_the_same_labels(tmp_path):
         assert (
             wy.equal(task.model.classifier.weight, wy.load(folder / "model.safetensors")["classifier.weight"]) == kept
         )
-        assert task.labels == (labels if names == labels else sorted(labels))
+        assert task.labels.names == (labels if names == labels else sorted(labels))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,11 @@
-"""Training steps of the text classification jobs, beside PyTorch with transformers.
+"""Training steps of the reference jobs, beside PyTorch with transformers and PEFT.
 
-Both sides start from one folder and get the same rows, with AdamW and clipping. The peer's batches are made in advance
-and it has the tuned allocator, except in the run that gives its peak memory; ours are packed inside the timed loop.
+Both sides start from the same weights and get the same rows, with AdamW and clipping. The peer's batches are made in
+advance and it has the tuned allocator, except in the run that gives its peak memory. Ours are packed, or decoded and
+augmented, inside the timed loop.
 """
 
 import argparse
-import csv
-import random
 import statistics
 import tempfile
 import time
@@ -15,34 +14,78 @@ from typing import Any
 
 from .harness import TUNED_MALLOC, isolated, machine, peak_megabytes, print_table, require_agreement
 
-JOBS = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "distilbert": "distilbert/distilbert-base-uncased"}
+TEXT, LANGUAGE, IMAGES = "text-classification", "causal-lm", "image-classification"
+JOBS = {
+    "minilm": {"task": TEXT, "model": "sentence-transformers/all-MiniLM-L6-v2", "batch_size": 32},
+    "distilbert": {"task": TEXT, "model": "distilbert/distilbert-base-uncased", "batch_size": 32},
+    "gpt2": {"task": LANGUAGE, "model": "distilbert/distilgpt2", "batch_size": 8, "max_length": 128},
+    "lora": {"task": LANGUAGE, "model": "HuggingFaceTB/SmolLM2-135M-Instruct", "batch_size": 4, "lora_rank": 16},
+    "resnet": {"task": IMAGES, "model": "microsoft/resnet-50", "batch_size": 16},
+}
 WARM_UP = 3
 RATE = 5e-5
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", help=f"{', '.join(JOBS)}, or any model name or folder")
-    parser.add_argument("--train", required=True, help="a CSV file of text and label, such as Banking77's train.csv")
+    parser.add_argument("job", help=f"{', '.join(JOBS)}, or any text classifier's name or folder")
+    parser.add_argument("--train", required=True, help="the job's data; see docs/performance.md")
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
-    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--batch-size", type=int)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--compile", action="store_true", help="add torch.compile, which takes minutes")
     parser.add_argument("--alone", action="store_true", help="run only Wherry, to profile it")
 
 
-def read_rows(train: str) -> list[list[str]]:
-    with Path(train).open(newline="", encoding="utf-8") as file:
-        return list(csv.reader(file))[1:]
+def start(job: dict[str, Any]) -> Any:
+    from wherry_suites.job import Job
+    from wherry_suites.tasks import task_named
+    from wherry_suites.training.trainer import Trainer
+
+    options = Job(**job, output="", device="cpu")
+    task, examples, _ = task_named(options.task).begin(options)
+    trainer = Trainer(task, examples, options, task.hardware)
+    trainer.rate_at = lambda step: RATE
+    return trainer
 
 
-def add_head(model: str, train: str, folder: str) -> None:
-    import transformers
+def _padded(rows: list[Any], filler: int) -> Any:
+    import numpy as np
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    labels = dict(enumerate(sorted({label for _, label in read_rows(train)})))
-    transformers.AutoModelForSequenceClassification.from_pretrained(model, id2label=labels).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+    width = max(map(len, rows))
+    return np.array([np.pad(row, (0, width - len(row)), constant_values=filler) for row in rows], np.int64)
+
+
+def peer_batch(task: Any, examples: Any, rows: Any, epoch: int) -> dict[str, Any]:
+    """The rows as a model of transformers takes them."""
+    import numpy as np
+
+    if task.name == IMAGES:
+        batch = task.batch(examples, rows, False, epoch)
+        pixels = (batch["pixels"] - np.float32(task.framing.mean)) / np.float32(task.framing.deviation)
+        return {"pixel_values": pixels.transpose(0, 3, 1, 2), "labels": batch["targets"]}
+    ids = list(examples["ids"][rows])
+    if task.name == TEXT:
+        labels = examples["classes"][rows]
+    else:  # it shifts the targets itself
+        targets = list(examples["targets"][rows])
+        ids = [np.append(row, max(wanted[-1], 0)) for row, wanted in zip(ids, targets, strict=True)]
+        labels = _padded([np.append(-100, wanted) for wanted in targets], -100)
+    return {"input_ids": _padded(ids, 0), "attention_mask": _padded(list(map(np.ones_like, ids)), 0), "labels": labels}
+
+
+def prepare(job: dict[str, Any], folder: str) -> None:
+    """Writes the model before its first step, and the peer's batches."""
+    import numpy as np
+
+    trainer = start(job)
+    task, examples = trainer.objective, trainer.examples
+    task.export(Path(folder))
+    steps = [trainer.rows_at(step) for step in range(trainer.total_steps)]
+    timed = np.concatenate(steps[WARM_UP:])  # these are dealt out again, so that each batch has rows of like length
+    grouped = steps[:WARM_UP] + np.array_split(timed[np.argsort(examples.costs[timed])], len(steps) - WARM_UP)
+    for name, batches in {"plain": steps, "grouped": grouped}.items():
+        for step, rows in enumerate(batches):
+            np.savez(f"{folder}/{name}-{step}.npz", **peer_batch(task, examples, rows, step // trainer.steps_per_epoch))
 
 
 def _measure(step: Any, batches: list[Any], rehearse: bool = False) -> dict[str, Any]:
@@ -54,70 +97,51 @@ def _measure(step: Any, batches: list[Any], rehearse: bool = False) -> dict[str,
     return {"losses": losses, "seconds": seconds, "megabytes": peak_megabytes()}
 
 
-def ours(folder: str, train: str, batches: list[list[int]], precision: str, dropout: bool) -> dict[str, Any]:
+def ours(job: dict[str, Any]) -> dict[str, Any]:
+    trainer = start(job)
+    return _measure(trainer.advance, [None] * trainer.total_steps)
+
+
+def peer(job: dict[str, Any], folder: str, order: str = "plain", compiled: bool = False) -> dict[str, Any]:
     import numpy as np
-
-    from wherry_suites.hardware import Hardware
-    from wherry_suites.job import Job
-    from wherry_suites.tasks import task_named
-    from wherry_suites.training.trainer import Trainer
-
-    job = Job(task="text-classification", model=folder, train=train, output="", dropout=None if dropout else 0)
-    task, examples, _ = task_named(job.task).begin(job)
-    trainer = Trainer(task.model, task.loss, examples, job, Hardware(precision))
-    trainer.rate_at = lambda step: RATE
-    return _measure(trainer.advance, [np.array(batch) for batch in batches])
-
-
-def peer(
-    folder: str,
-    train: str,
-    batches: list[list[int]],
-    precision: str,
-    dropout: bool,
-    grouped: bool = False,
-    compiled: bool = False,
-) -> dict[str, Any]:
     import torch
-    import transformers
+    import transformers as tf
 
-    transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).train(dropout)
-    tokenizer, rows = transformers.AutoTokenizer.from_pretrained(folder), read_rows(train)
-    classes = {label: number for number, label in model.config.id2label.items()}
-    if grouped:  # the timed rows are dealt out again, so that each batch has rows of like length
-        timed = sorted(
-            (row for batch in batches[WARM_UP:] for row in batch), key=lambda row: len(tokenizer.encode(rows[row][0]))
-        )
-        size = len(batches[0])
-        batches = batches[:WARM_UP] + [timed[start : start + size] for start in range(0, len(timed), size)]
-    inputs = [
-        dict(
-            tokenizer(
-                [rows[row][0] for row in batch],
-                padding=True,
-                truncation=True,
-                return_tensors="pt",
-                return_token_type_ids=False,
-            ),
-            labels=torch.tensor([classes[rows[row][1]] for row in batch]),
-        )
-        for batch in batches
+    tf.logging.set_verbosity_error()
+    tf.logging.disable_progress_bar()
+    kind = {
+        TEXT: tf.AutoModelForSequenceClassification,
+        LANGUAGE: tf.AutoModelForCausalLM,
+        IMAGES: tf.AutoModelForImageClassification,
+    }[job["task"]]
+    model = kind.from_pretrained(folder, **({"use_cache": False} if job["task"] == LANGUAGE else {}))
+    if "lora_rank" in job:
+        import peft
+
+        model = peft.PeftModel.from_pretrained(model, f"{folder}/adapter", is_trainable=True)
+    model.to(memory_format=torch.channels_last).train(job.get("dropout") != 0 or job["task"] == IMAGES)
+    batches = [
+        {name: torch.from_numpy(array) for name, array in np.load(f"{folder}/{order}-{step}.npz").items()}
+        for step in range(job["max_steps"])
     ]
-    optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
+    for batch in batches:
+        if "pixel_values" in batch:
+            batch["pixel_values"] = batch["pixel_values"].contiguous(memory_format=torch.channels_last)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(parameters, RATE, fused=True)
     forward = torch.compile(model) if compiled else model
 
     def step(batch: dict[str, Any]) -> float:
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+        with torch.autocast("cpu", torch.bfloat16, enabled=job["precision"] == "bf16"):
             loss = forward(**batch).loss
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         optimizer.zero_grad()
         return loss.item()
 
-    masks = [batch["attention_mask"] for batch in inputs[WARM_UP:] or inputs]
-    return _measure(step, inputs, rehearse=compiled) | {
+    masks = [batch.get("attention_mask", torch.ones(len(batch["labels"]))) for batch in batches[WARM_UP:] or batches]
+    return _measure(step, batches, rehearse=compiled) | {
         "slots": statistics.mean(mask.numel() for mask in masks),
         "tokens": statistics.mean(mask.sum().item() for mask in masks),
     }
@@ -126,34 +150,40 @@ def peer(
 def run(options: argparse.Namespace) -> None:
     from wherry_suites.hardware import Hardware
 
-    precision, size = Hardware.choose("cpu", options.precision).precision, options.batch_size
-    count, draw = len(read_rows(options.train)), random.Random(0)
-    batches = [draw.sample(range(count), size) for _ in range(WARM_UP + options.steps)]
-    model = JOBS.get(options.job, options.job)
-    timed = {"train": options.train, "precision": precision, "batches": batches, "dropout": True}
+    precision = Hardware.choose("cpu", options.precision).precision
+    job = JOBS.get(options.job, JOBS["minilm"] | {"model": options.job})
+    size = options.batch_size or job["batch_size"]
+    job = job | {
+        "train": options.train,
+        "precision": precision,
+        "batch_size": size,
+        "max_steps": WARM_UP + options.steps,
+    }
     if options.alone:
-        result = ours(model, **timed)
+        result = ours(job)
         print(f"{result['seconds']:.4f} s a step, {result['megabytes']:.0f} MB")
         return
 
     with tempfile.TemporaryDirectory() as folder:
-        isolated(add_head, model=model, train=options.train, folder=folder)
-        timed["folder"] = folder
-        checked = timed | {"batches": batches[:WARM_UP], "dropout": False}
-        losses = [isolated(side, **checked)["losses"] for side in (ours, peer)]
+        isolated(prepare, job=job, folder=folder)
+        checked = job | {"max_steps": WARM_UP, "dropout": 0}
+        losses = isolated(ours, job=checked)["losses"], isolated(peer, job=checked, folder=folder)["losses"]
         require_agreement("the losses with dropout off", *losses, 1e-4 if precision == "fp32" else 5e-3)
+        timed = {"job": job, "folder": folder}
         results = {
-            "Wherry": isolated(ours, **timed),
+            "Wherry": isolated(ours, job=job),
             "PyTorch eager": isolated(peer, TUNED_MALLOC, **timed),
             "PyTorch eager, stock allocator": isolated(peer, **timed),
-            "PyTorch eager, grouped by length": isolated(peer, TUNED_MALLOC, **timed, grouped=True),
         }
+        tokens = results["PyTorch eager"]["tokens"]
+        if pads := tokens < results["PyTorch eager"]["slots"]:
+            results["PyTorch eager, grouped by length"] = isolated(peer, TUNED_MALLOC, **timed, order="grouped")
         if options.compile:
-            results["PyTorch compiled, grouped by length"] = isolated(
-                peer, TUNED_MALLOC, **timed, grouped=True, compiled=True
+            results["PyTorch compiled" + ", grouped by length" * pads] = isolated(
+                peer, TUNED_MALLOC, **timed, order="grouped" if pads else "plain", compiled=True
             )
 
-    own, tokens = results["Wherry"], results["PyTorch eager"]["tokens"]
+    own = results["Wherry"]
     print(f"{options.job}: batch {size}, {precision}, {options.steps} steps, {machine()}\n")
     print_table(
         ["side", "slots a step", "s a step", "rows/s", "Wherry's speed-up", "peak MB", "Wherry's share"],

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 
-from .finetune import JOBS
+from .finetune import JOBS, TEXT
 from .harness import machine, print_table
 
 ROUNDS = 5
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
     rows = [
         [f"import {module}", min(to_import(module) for _ in range(ROUNDS))] for module in ("numpy", "wherry", "torch")
     ]
-    for name, model in JOBS.items():
+    for name, model in ((name, job["model"]) for name, job in JOBS.items() if job["task"] == TEXT):
         rows.append(
             [f"{name}: launch to the end of step 1", min(to_first_step(model, options.train) for _ in range(ROUNDS))]
         )

@@ -2,7 +2,9 @@
 
 from wherry.errors import UserError
 
+from . import zoo
 from .finetuning import finetune
-from .inference import Predictor, load
+from .inference import Predictor, generate, load
+from .training.monitor import Event
 
-__all__ = ["Predictor", "UserError", "finetune", "load"]
+__all__ = ["Event", "Predictor", "UserError", "finetune", "generate", "load", "zoo"]

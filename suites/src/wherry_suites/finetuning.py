@@ -2,71 +2,95 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import fields
 from typing import Any
 
-from .data.readers import Source
+from wherry.errors import UserError
+
 from .hardware import Hardware
-from .inference import Predictor
-from .job import Job, flag
-from .tasks import task_named
-from .tasks.task import Task
+from .job import Job, flag, require_known
+from .job_file import read_job_file
+from .tasks import TASKS, task_named
 from .training import loop
 from .training.folder import OutputFolder
-from .training.progress import Reporter, duration
+from .training.monitor import Callback, Monitor
+from .training.progress import Reporter, describe_scores, duration
+from .training.tensorboard import event_files
 from .training.trainer import Trainer
+from .zoo import Pretrained
+from .zoo.catalogue import default_model
+
+LORA_RATE = 3e-4
+
+# What may not change when a job resumes. The second kind is recorded only where it is not at its default.
+_FIXED = ("batch_size", "lr", "seed", "dropout")
+_FIXED_IF_GIVEN = ("lora_rank", "lora_alpha", "freeze_layers", "augment", "patience", "keep_best")
+_ALTERNATIVES = [("epochs", "max_steps"), ("eval", "eval_fraction")]
 
 
-def _fingerprint(task: Task) -> str:
-    """Of the config and the start of each weight: enough to tell models apart, and quick however large they are."""
-    digest = hashlib.sha256(json.dumps(task.pretrained.config, sort_keys=True).encode())
-    for name, weight in task.model.state_dict().items():
-        if name not in task.new_weights:
-            digest.update(weight.reshape(-1)[:4096].numpy().tobytes())
-    return digest.hexdigest()
+def _job_from(options: dict[str, Any], config: str | os.PathLike[str] | None) -> Job:
+    require_known(options, [field.name for field in fields(Job)])
+    options = {option: value for option, value in options.items() if value is not None}
+    replaced = {option for pair in _ALTERNATIVES if options.keys() & pair for option in pair}
+    stored = read_job_file(config) if config else {}
+    options = {option: value for option, value in stored.items() if option not in replaced} | options
+    if "task" not in options:
+        raise UserError(f"name a task: {', '.join(TASKS)}")
+    defaults: dict[str, Any] = {"model": default_model(task_named(options["task"]).name)}
+    for option in ("train", "output"):
+        if option not in options:
+            raise UserError(f"{flag(option)} is required")
+    if "lora_rank" in options:
+        defaults["lr"] = LORA_RATE
+    return Job(**defaults | options)
 
 
 def finetune(
-    task: str,
+    task: str | None = None,
     *,
-    model: str | os.PathLike[str],
-    train: Source,
-    output: str | os.PathLike[str],
+    config: str | os.PathLike[str] | None = None,
+    callbacks: Sequence[Callback] = (),
     quiet: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Fine-tunes `model` into the folder `output`, and returns what it writes there as metrics.json.
+    """Fine-tunes `model` on `train` into the folder `output`, and returns what it writes there as metrics.json.
 
     `options` are those of `wherry finetune`, with underscores. The same call again resumes an unfinished job.
     """
-    job = Job(task=task, model=model, train=train, output=output, **options)
+    job = _job_from(options | {"task": task}, config)
     hardware, reporter = Hardware.choose(job.device, job.precision), Reporter(quiet)
-    started, examples, held_out = task_named(task).begin(job)
-    trainer = Trainer(started.model, started.loss, examples, job, hardware)
+    started, examples, held_out = task_named(job.task).begin(job, reporter.say)
+    trainer = Trainer(started, examples, job, hardware)
+    chosen = job.changed(*_FIXED_IF_GIVEN, *["eval_every"] * bool(job.patience or job.keep_best))
     identity = {
-        "task": task,
-        "model weights": _fingerprint(started),
+        "task": job.task,
+        "model weights": started.fingerprint,
         "training data": examples.digest(),
         "evaluation data": held_out and held_out.digest(),
         "steps": trainer.total_steps,
-        **{flag(option): getattr(job, option) for option in ("batch_size", "lr", "seed", "dropout")},
+        **{flag(option): getattr(job, option) for option in _FIXED},
+        **{flag(option): chosen.get(option) for option in (*_FIXED_IF_GIVEN, "eval_every")},
     }
 
-    with OutputFolder(output, identity) as folder:
+    with OutputFolder(job.output, identity) as folder, ExitStack() as stack:
         if metrics := folder.metrics():
             reporter.say("done", f"this job is already finished, in {folder.path}")
             return metrics
         reporter.say("model", started.summary)
-        reporter.say("train", examples.summary)
-        if held_out:
-            reporter.say("eval", held_out.summary)
         reporter.say("device", str(hardware))
-        figures = loop.train(trainer, folder, reporter, job.save_every)
-        del trainer
+        if job.tensorboard:
+            callbacks = [*callbacks, stack.enter_context(event_files(folder.path / "tensorboard"))]
+        monitor = Monitor(trainer, job, lambda: started.score(held_out), started.watched, callbacks, reporter)
+        figures = loop.train(trainer, monitor, folder, reporter, job.save_every)
+        del trainer, monitor
         started.export(folder.path)
-        scores = Predictor(started, hardware).score(held_out) if held_out else {}
+        if held_out and job.changed("lora_rank", "freeze_layers"):  # merged and unrounded, the export differs a little
+            del started.model
+            started = started.open(Pretrained(folder.path), hardware)
+        scores = started.score(held_out) if held_out else {}
         metrics = scores | {"train": figures}
         folder.finish(metrics)
 
@@ -74,6 +98,6 @@ def finetune(
     skipped = f", {figures['skipped_steps']} of them skipped" if figures["skipped_steps"] else ""
     reporter.say("trained", f"{figures['steps']} steps{skipped} in {speed}, to a loss of {figures['loss']:.4f}")
     if scores:
-        reporter.say("scores", ", ".join(f"{name} {value:.4f}" for name, value in scores.items() if name != "rows"))
+        reporter.say("scores", describe_scores(scores))
     reporter.say("saved", str(folder.path))
     return metrics

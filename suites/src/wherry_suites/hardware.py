@@ -10,6 +10,7 @@ from wherry.errors import UserError
 @dataclass(frozen=True)
 class Hardware:
     precision: str  # fp32 or bf16
+    device: str = "cpu"
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
@@ -20,6 +21,11 @@ class Hardware:
         if precision not in ("auto", "fp32", "bf16"):
             raise UserError(f"the precision must be auto, fp32 or bf16, got {precision!r}")
         return cls(precision if precision != "auto" else "bf16" if wy.cpu.is_bf16_supported() else "fp32")
+
+    @property
+    def filler(self) -> bool:
+        """Whether batches are filled up to a few sizes, so that a recorded step can be replayed."""
+        return self.device != "cpu"
 
     def autocast(self) -> Any:
         return wy.autocast("cpu", wy.bfloat16, enabled=self.precision == "bf16")

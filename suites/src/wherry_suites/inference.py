@@ -6,43 +6,61 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import wherry as wy
 from wherry.errors import UserError
 
 from .data.readers import Source
+from .generation import Prompt, Sampling, TextGenerator
 from .hardware import Hardware
-from .tasks import TASKS
-from .tasks.task import Task, inference_batches
+from .job import chosen_columns
+from .tasks import TASKS, CausalLM
+from .tasks.task import Task
 from .zoo import Pretrained
 
 
 class Predictor:
-    """Data is the path of a file, or a list of texts or of dicts."""
+    """Data is the path of a file, a table, or a list of texts or of dicts. `columns` are such as `text_column`."""
 
-    def __init__(self, task: Task, hardware: Hardware) -> None:
-        self.task, self.hardware = task, hardware
-        self.model = task.model.eval()
+    def __init__(self, task: Task) -> None:
+        self.task, self.model = task, task.model
 
-    def predict(self, rows: Source, *, text_column: str | None = None) -> list[dict[str, Any]]:
+    def _read(self, source: Source, columns: dict[str, str | None], labelled: bool) -> Any:
+        chosen = chosen_columns(columns)
+        self.task.require_roles(chosen)
+        return self.task.read(source, chosen, labelled=labelled)
+
+    def predict(self, rows: Source, **columns: str | None) -> list[dict[str, Any]]:
         """One result for each row, in order."""
-        return list(self.stream(rows, text_column=text_column))
+        return list(self.stream(rows, **columns))
 
-    def stream(self, rows: Source, *, text_column: str | None = None) -> Iterator[dict[str, Any]]:
+    def stream(self, rows: Source, **columns: str | None) -> Iterator[dict[str, Any]]:
         """The same results, as they are computed."""
-        examples = self.task.read(rows, {"text": text_column}, labelled=False)
-        for batch in inference_batches(examples):
-            with wy.no_grad(), self.hardware.autocast():
+        examples = self._read(rows, columns, labelled=False)
+        for batch in self.task.in_batches(examples):
+            with self.task.inferring():
                 results = self.task.predict(examples, batch)
             yield from results
 
-    def evaluate(
-        self, data: Source, *, text_column: str | None = None, label_column: str | None = None
-    ) -> dict[str, Any]:
-        return self.score(self.task.read(data, {"text": text_column, "label": label_column}, labelled=True))
+    def evaluate(self, data: Source, **columns: str | None) -> dict[str, Any]:
+        return self.task.score(self._read(data, columns, labelled=True))
 
-    def score(self, examples: Any) -> dict[str, Any]:
-        with wy.no_grad(), self.hardware.autocast():
-            return self.task.evaluate(examples)
+    def _generator(self) -> TextGenerator:
+        if not isinstance(self.task, CausalLM):
+            raise UserError(f"{self.task.pretrained.name} is a model for {self.task.name}, which cannot generate text")
+        return self.task.generator
+
+    def generate(self, prompts: Any, *, chat: bool | None = None, **sampling: Any) -> Any:
+        """The new text for a prompt, or a list of them for a list. A prompt is a text or a list of messages."""
+        generator, options = self._generator(), Sampling.of(sampling)
+        alone = isinstance(prompts, str) or any(isinstance(item, dict) for item in prompts)
+        texts = generator.complete(
+            [generator.encode(prompt, chat) for prompt in ([prompts] if alone else prompts)], options
+        )
+        return texts[0] if alone else texts
+
+    def generate_stream(self, prompt: Prompt, *, chat: bool | None = None, **sampling: Any) -> Iterator[str]:
+        """The new text in pieces, as it is made."""
+        generator = self._generator()
+        return (piece for _, piece in generator.stream([generator.encode(prompt, chat)], Sampling.of(sampling)))
 
 
 def load(model: str | os.PathLike[str], *, precision: str = "auto", device: str = "auto") -> Predictor:
@@ -50,5 +68,12 @@ def load(model: str | os.PathLike[str], *, precision: str = "auto", device: str 
     hardware, pretrained = Hardware.choose(device, precision), Pretrained(model)
     for task in TASKS.values():
         if task.fits(pretrained):
-            return Predictor(task.open(pretrained), hardware)
-    raise UserError(f"{pretrained.name} has no head for {' or '.join(TASKS)}; train one with `wherry finetune`")
+            return Predictor(task.open(pretrained, hardware))
+    raise UserError(f"{pretrained.name} has no head for any of the tasks; train one with `wherry finetune`")
+
+
+def generate(
+    model: str | os.PathLike[str], prompts: Any, *, precision: str = "auto", device: str = "auto", **options: Any
+) -> Any:
+    """`load(model).generate(prompts)`."""
+    return load(model, precision=precision, device=device).generate(prompts, **options)

@@ -1,1 +1,1 @@
-"""Users' data: tables of fields, and text as packed tokens."""
+"""Users' data: from files and tables to checked examples, and from those to batches."""

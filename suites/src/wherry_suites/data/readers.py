@@ -1,163 +1,159 @@
-"""Reads a table from CSV, TSV, JSON Lines or JSON, or takes it from Python."""
+"""Opens a table, whatever kind of file or Python object it is in."""
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
 import json
 import os
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import chardet
-
 from wherry.errors import UserError
 
-from .table import Table, normal_name
+from .delimited import Records, below_header, rate_header, read_delimited, without_empty_end
+from .table import Table, listing
+from .text_file import TextFile
 
-Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Iterable[str]
+Source = str | os.PathLike[str] | Iterable[Any]
 
-_ENCODINGS = "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp932 cp949 gb18030".split()  # Unicode, and Windows' own
-_DELIMITERS = ",\t;|"
-_UNQUOTED_FIELD = re.compile(
-    r'(?<![^\t])(?! *"(?:[^"\t]|"")*+"(?:\t|$)) *"[^\t\n]*'
-)  # that starts with a quotation mark
-_TITLE_ROWS = 10
-_LONGEST_FIELD = 2**31 - 1
+_NAMING_ROWS = 1000  # of those with named fields, whose names make the columns
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", *_WORKBOOKS)
 
 
-def read_table(source: Source, expected: Collection[str] = ()) -> Table:
-    """`expected` are column names, in their normal form, by which a header is known below a title."""
-    if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source), expected)
-    if isinstance(source, Mapping):
-        raise UserError("the data must be a path or a list of rows, not one dict")
-    rows = ({"text": row} if isinstance(row, str) else row for row in source)
-    return _from_records("the data", enumerate(rows, 1), "row")
+def as_file(source: Source | TextFile) -> Any:
+    """A path as a `TextFile`, and anything else as it is."""
+    return TextFile(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else source
 
 
-def _read_file(path: Path, expected: Collection[str]) -> Table:
-    if not os.path.exists(path):  # noqa: PTH110  (unlike Path.exists, it takes a name that is too long)
-        raise UserError(f"there is no file {str(path)[:200]}")
-    if path.is_dir():
-        raise UserError(f"{path} is a folder; give a CSV or JSON Lines file")
-    text = _decode(path)
-    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{"):
-        return _read_json(str(path), text)
-    return _read_delimited(str(path), text, expected)
+def _is_json(file: TextFile) -> bool:
+    return file.suffix in (".json", ".jsonl", ".ndjson") or file.start.lstrip().startswith("{")
 
 
-def _decode(path: Path) -> str:
-    """Refuses what would be a guess."""
-    content, cure = path.read_bytes(), "save it as CSV or JSON Lines in UTF-8"
-    guesses = chardet.detect_all(
-        content, ignore_threshold=True, max_bytes=len(content) + 1, include_encodings=_ENCODINGS
-    )
-    encoding = guesses[0]["encoding"] or "utf-8"
-    if not encoding.lower().startswith(("utf", "ascii")):
-        as_utf8 = re.sub("[\0-\x7f]+", "", content.decode("utf-8", "replace"))
-        rivals = [str(guess["encoding"]) for guess in guesses if 2 * guess["confidence"] > guesses[0]["confidence"]]
-        if 2 * as_utf8.count("\ufffd") <= len(as_utf8):
-            encoding = "utf-8"  # with some damage, which is reported below
-        elif encoding != "Windows-1252" and len({content.decode(rival, "replace") for rival in rivals}) > 1:
-            raise UserError(f"{path} could be in {' or in '.join(rivals)}, which read differently; {cure}")
+def is_free_text(source: Any) -> bool:
+    """Whether it is a file that neither by its name nor by its start is a table."""
+    if not isinstance(source, TextFile) or source.suffix in _TABLES or source.magic().startswith(b"PAR1"):
+        return False
+    return not source.start.lstrip().startswith('{"')
+
+
+def read_table(source: Source | TextFile, expected: Collection[str] = (), bare: str = "text") -> Table:
+    """`expected` are column names, in their normal form, by which a header is known below a title.
+
+    `bare` names the one column of a list of texts, or of a .txt file with no header.
+    """
+    source = as_file(source)
+    if not isinstance(source, TextFile):
+        return _from_python(source, bare)
+    table = _from_file(source, expected, bare)
+    table.folder = Path(source.name).parent
+    return table
+
+
+def _from_file(file: TextFile, expected: Collection[str], bare: str) -> Table:
+    if file.suffix == ".parquet" or file.magic().startswith(b"PAR1"):
+        return _read_parquet(file)
+    if file.suffix in _WORKBOOKS:
+        return _read_workbook(file, expected)
+    if _is_json(file):
+        return _read_json(file)
+    table = read_delimited(file, expected)
+    if file.suffix == ".txt" and not table.matching(expected) and "\t" not in file.start.partition("\n")[0]:
+        return Table(file.name, [bare], lambda: ((n, [line]) for n, line in enumerate(file, 1) if line.strip()))
+    return table
+
+
+def _from_python(source: Any, bare: str) -> Table:
+    if isinstance(source, Mapping) or not (isinstance(source, Iterable) or hasattr(source, "schema")):
+        raise UserError(f"the data must be a path, a list of rows or a table, not one {type(source).__name__}")
+    if hasattr(source, "itertuples"):  # a DataFrame of pandas
+        frame = source.astype(object).where(source.notna(), None)
+        names = list(map(str, frame.columns))
+        rows: list[Any] = [dict(zip(names, row, strict=True)) for row in frame.itertuples(index=False)]
+    elif hasattr(source, "schema") and hasattr(source, "__arrow_c_stream__"):
+        import pyarrow
+
+        table = pyarrow.table(source)
+        return Table("the data", table.column_names, lambda: _arrow_rows(table.to_batches(1024)), "row")
+    else:
+        rows = [row if isinstance(row, Mapping) else {bare: row} for row in source]
+    return _from_records("the data", lambda: enumerate(rows, 1), "row")
+
+
+def _arrow_rows(batches: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    return enumerate((row for batch in batches for row in batch.to_pylist()), 1)
+
+
+def _read_parquet(file: TextFile) -> Table:
+    import pyarrow.parquet
+
+    def unreadable(error: Exception) -> UserError:
+        return UserError(f"{file.name} cannot be read as Parquet: {error}")
+
+    def records() -> Iterator[tuple[int, Any]]:
+        try:
+            with pyarrow.parquet.ParquetFile(file.path, buffer_size=1 << 20, pre_buffer=False) as parquet:
+                yield from _arrow_rows(parquet.iter_batches(256, use_threads=False))
+        except (pyarrow.ArrowException, OSError) as error:
+            raise unreadable(error) from None
+
     try:
-        return content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: this is not text in {encoding}; {cure}") from None
+        return Table(file.name, pyarrow.parquet.read_schema(file.path).names, records, "row")
+    except (pyarrow.ArrowException, OSError) as error:
+        raise unreadable(error) from None
 
 
-def _from_records(source: str, records: Iterable[tuple[int, Any]], unit: str) -> Table:
-    rows, lines, names = [], [], dict[str, None]()
-    for line, record in records:
-        if not isinstance(record, Mapping):
-            raise UserError(
-                f"{source}, {unit} {line}: expected an object with named fields, got a {type(record).__name__}"
-            )
-        names.update(dict.fromkeys(map(str, record)))
-        rows.append(record)
-        lines.append(line)
-    return Table(source, list(names), rows, lines, unit)
+def _read_workbook(file: TextFile, expected: Collection[str]) -> Table:
+    """The one sheet that has data, or of several the one with expected names in its header."""
+    import python_calamine
+
+    try:
+        with file.path.open("rb") as content, python_calamine.load_workbook(content) as book:
+            cells = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except python_calamine.CalamineError as error:
+        raise UserError(f"{file.name} cannot be read as a workbook: {error}") from None
+
+    def records(sheet: str) -> Records:
+        return ((number, row) for number, row in enumerate(cells[sheet], 1) if without_empty_end(row))
+
+    ratings = {sheet: rate_header(records(sheet), expected) for sheet in cells}
+    best = max((known, width > 0) for known, _, width in ratings.values())
+    sheet, *rivals = [sheet for sheet, (known, _, width) in ratings.items() if (known, width > 0) == best]
+    if rivals and best[1]:
+        raise UserError(
+            f"{file.name} has data in the sheets {listing([sheet, *rivals])}; save one as a file of its own"
+        )
+    return below_header(file.name, lambda: records(sheet), -ratings[sheet][1], "give each column a name", "row")
 
 
-def _read_json(source: str, text: str) -> Table:
+def _from_records(source: str, items: Callable[[], Iterable[tuple[int, Any]]], unit: str) -> Table:
+    def records() -> Iterator[tuple[int, Any]]:
+        for line, record in items():
+            if not isinstance(record, Mapping):
+                raise UserError(
+                    f"{source}, {unit} {line}: expected an object with named fields, got a {type(record).__name__}"
+                )
+            yield line, record
+
+    names = dict.fromkeys(str(name) for _, record in itertools.islice(records(), _NAMING_ROWS) for name in record)
+    return Table(source, list(names), records, unit)
+
+
+def _read_json(file: TextFile) -> Table:
     def parse(piece: str, line: int) -> Any:
         try:
             return json.loads(piece, strict=False)
         except json.JSONDecodeError as error:
             raise UserError(
-                f"{source}, line {line + error.lineno - 1}, column {error.colno}: not valid JSON ({error.msg})"
+                f"{file.name}, line {line + error.lineno - 1}, column {error.colno}: not valid JSON ({error.msg})"
             ) from None
         except (RecursionError, ValueError) as error:
-            raise UserError(f"{source}, line {line}: the JSON cannot be read ({error})") from None
+            raise UserError(f"{file.name}, line {line}: the JSON cannot be read ({error})") from None
 
-    if text.lstrip().startswith("["):
-        return _from_records(source, enumerate(parse(text, 1), 1), "item")
-    lines = enumerate(io.StringIO(text, newline=None), 1)  # not splitlines: U+2028 may stand inside a string
-    return _from_records(source, ((n, parse(line.rstrip(), n)) for n, line in lines if line.strip()), "line")
-
-
-def _records(source: str, text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the line that it starts on and without empty fields at its end."""
-    csv.field_size_limit(_LONGEST_FIELD)
-    lines = io.StringIO(text, newline=None).readlines()
-    if delimiter == "\t" and len({row.count("\t") for row in lines if row.strip()}) == 1:
-        # Each line is a whole row, so a quotation mark opens nothing: many such files do not quote at all.
-        lines = [_UNQUOTED_FIELD.sub(lambda field: '"{}"'.format(field[0].replace('"', '""')), row) for row in lines]
-    reader = csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=True)
-    line = 1
-    try:
-        for fields in reader:
-            while fields and not fields[-1].strip():
-                fields.pop()
-            if fields or lines[line - 1].strip() == '""':  # how a row of one empty field is written
-                yield line, fields
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f"{source}, line {line}: a quotation mark is not closed properly ({error}). A field that starts with one "
-            'must end with one, and have those inside it doubled: "say ""hi"""'
-        ) from None
-
-
-def _find_header(text: str, delimiters: str, expected: Collection[str]) -> tuple[str, int]:
-    """The delimiter, and how many rows stand above the header. Without an expected name, it is the first row."""
-    candidates = []
-    for delimiter in delimiters:
-        only_titles_above = True
-        sample = itertools.islice(_records("", text[: 1 << 20], delimiter, strict=False), _TITLE_ROWS)
-        for above, (_, fields) in enumerate(sample):
-            known = len({normal_name(field) for field in fields}.intersection(expected))
-            # One name alone could be a label in a row of data.
-            if above == 0 or known > 1 or (known and only_titles_above and len(fields) > 1):
-                candidates.append(((known, -above, len(fields)), delimiter))
-            if known and len(fields) > 1:
-                break
-            only_titles_above &= len(fields) == 1
-    (_, above, _), delimiter = max(candidates, key=lambda candidate: candidate[0], default=((0, 0, 0), ","))
-    return delimiter, -above
-
-
-def _read_delimited(source: str, text: str, expected: Collection[str]) -> Table:
-    delimiters = "\t" * source.lower().endswith(".tsv") + _DELIMITERS  # the first wins a tie
-    if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's
-        delimiters, text = hint[1], text[hint.end() :]
-    delimiter, above = _find_header(text, delimiters, expected)
-    records = itertools.islice(_records(source, text, delimiter), above, None)
-    _, header = next(records, (0, []))
-    names = [name.strip() for name in header]
-    repeats = (
-        [header, ["\ufeff" + name for name in header[:1]] + header[1:]] if len(header) > 1 else []
-    )  # in joined files
-    body = [(line, fields) for line, fields in records if fields not in repeats]
-    for line, fields in body:
-        if len(fields) > len(names):
-            raise UserError(
-                f"{source}, line {line}: there are {len(fields)} fields but {len(names)} columns; "
-                f"put quotation marks around a text that contains {delimiter!r}"
-            )
-    return Table(source, names, [fields for _, fields in body], [line for line, _ in body])
+    if file.start.lstrip().startswith("["):
+        items = parse("".join(file), 1)
+        return _from_records(file.name, lambda: enumerate(items, 1), "item")
+    return _from_records(
+        file.name, lambda: ((n, parse(line.rstrip(), n)) for n, line in enumerate(file, 1) if line.strip()), "line"
+    )

@@ -1,63 +1,51 @@
-"""Texts as token ids, and batches of them packed end to end."""
+"""Texts as token ids."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
-import wherry as wy
+from wherry.errors import UserError
 
-Indices = NDArray[np.int64]
+from .batches import Indices
 
-_TEXTS_AT_ONCE = 512  # the tokenizer's results are many times the size of the ids
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class PackedTokens:
-    """Rows of tokens with no padding. Row i is `offsets[i]:offsets[i + 1]`."""
-
-    ids: wy.Tensor
-    positions: wy.Tensor  # within each row
-    offsets: wy.Tensor
-    streams: wy.Tensor  # keys each token's dropout: its row in the whole data, and its position
-
-    @classmethod
-    def pack(cls, rows: Sequence[Any], numbers: Indices | None = None) -> Self:
-        """Packs lists of token ids. `numbers` are their rows in the whole data."""
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        positions = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
-        streams = np.repeat(np.arange(len(rows)) if numbers is None else numbers, lengths) << 32 | positions
-        ids = np.concatenate(rows, dtype=np.int64)
-        return cls(*map(wy.from_numpy, (ids, positions, offsets, streams)))
+_TEXTS_AT_ONCE = 256  # the tokenizer's results are many times the size of the ids
 
 
-class TokenRows:
-    """Every row of a data set, cut to `max_length`."""
+def in_groups(items: Iterable[T], size: int = _TEXTS_AT_ONCE) -> Iterator[list[T]]:
+    items = iter(items)
+    return iter(lambda: list(itertools.islice(items, size)), [])
 
-    def __init__(self, tokenizer: Tokenizer, texts: Sequence[str], max_length: int) -> None:
+
+class Encoder:
+    """A model's tokenizer, with no padding, and held to the model's vocabulary."""
+
+    def __init__(self, tokenizer: Tokenizer, vocabulary: int, model: str) -> None:
+        self.tokenizer, self._vocabulary, self._model = tokenizer, vocabulary, model
+        self._may_overflow = tokenizer.get_vocab_size() > vocabulary
         tokenizer.no_padding()
-        tokenizer.enable_truncation(max_length)
-        pieces, lengths = [np.empty(0, np.int32)], list[int]()
-        self.truncated = 0
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            encodings = tokenizer.encode_batch_fast(texts[start : start + _TEXTS_AT_ONCE])
-            pieces.append(np.fromiter(itertools.chain.from_iterable(encoding.ids for encoding in encodings), np.int32))
-            lengths += map(len, encodings)
-            self.truncated += sum(bool(encoding.overflowing) for encoding in encodings)
-        self.ids = np.concatenate(pieces)
-        self.lengths = np.array(lengths, np.int64)
-        self.starts = np.cumsum(self.lengths) - self.lengths
 
-    def __len__(self) -> int:
-        return len(self.lengths)
+    def __call__(
+        self, texts: Sequence[Any], max_length: int | None = None, *, special: bool = True, words: bool = False
+    ) -> list[Encoding]:
+        """Each of `texts` is one, or a pair, or with `words` a list of words. `special` adds tokens such as [CLS]."""
+        self.tokenizer.enable_truncation(max_length) if max_length else self.tokenizer.no_truncation()
+        encode = self.tokenizer.encode_batch if words else self.tokenizer.encode_batch_fast
+        encodings = encode(texts, is_pretokenized=words, add_special_tokens=special)
+        if self._may_overflow and any(max(encoding.ids, default=0) >= self._vocabulary for encoding in encodings):
+            raise UserError(f"the tokenizer of {self._model} gives ids beyond the model's vocabulary")
+        return encodings
 
-    def batch(self, rows: Indices) -> PackedTokens:
-        spans = zip(self.starts[rows].tolist(), self.lengths[rows].tolist(), strict=True)
-        return PackedTokens.pack([self.ids[start : start + length] for start, length in spans], rows)
+    def each(self, texts: Iterable[Any], max_length: int | None = None, **options: bool) -> Iterator[Encoding]:
+        for group in in_groups(texts):
+            yield from self(group, max_length, **options)
+
+
+def describe_lengths(lengths: Indices, cut: int, max_length: int) -> str:
+    text = f"{lengths.mean():.0f} tokens a row (at most {lengths.max()})" if len(lengths) else "no tokens"
+    return text + (f", {cut:,} cut to --max-length {max_length}" if cut else "")

@@ -2,10 +2,17 @@
 
 from wherry.errors import UserError
 
+from .causal_lm import CausalLM
+from .embedding import Embedding
+from .image_classification import ImageClassification
 from .task import Task
 from .text_classification import TextClassification
+from .token_classification import TokenClassification
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (TextClassification,)}
+# In the order in which a model is tried for them: only to tell an embedding model does it take a second file.
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (TextClassification, TokenClassification, CausalLM, ImageClassification, Embedding)
+}
 
 
 def task_named(name: str) -> type[Task]:

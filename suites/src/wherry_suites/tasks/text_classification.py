@@ -1,11 +1,10 @@
-"""One label for each text."""
+"""For each text, or pair of texts: one label, any number of labels, or a number."""
 
 from __future__ import annotations
 
-import hashlib
-import re
+import array
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,236 +14,235 @@ from wherry import nn
 from wherry.errors import UserError
 from wherry.nn import functional as F
 
-from ..data.columns import Role, expected_names, find_columns
+from ..data.batches import IGNORED, Batch, Indices, Tensors, padded
+from ..data.columns import Columns, Role, expected_names, find_columns
+from ..data.examples import Examples, RaggedWriter
+from ..data.labels import Labels
+from ..data.numbers import as_number, read_numbers
+from ..data.packing import PackedTokens, pack
 from ..data.readers import Source, read_table
-from ..data.table import Table, listing
-from ..data.tokens import Indices, TokenRows
+from ..data.table import Row, Table, listing
+from ..data.tokens import describe_lengths
 from ..job import Job
-from ..zoo import Pretrained, family_of
-from ..zoo.encoder import SequenceClassifier
-from ..zoo.family import Config
-from ..zoo.pretrained import write_model
-from .task import Columns, Task, inference_batches
+from ..zoo import Pretrained
+from ..zoo.config import Config
+from ..zoo.encoder import EncoderConfig, SequenceClassifier
+from .classifier import LABEL, Classifier, f1
+from .correlation import correlations
 
-TEXT = Role(
+TEXT = Role.of(
     "text",
-    frozenset(
-        "text sentence content body document message utterance query question review comment tweet input".split()
-    ),
+    "text sentence content body document message utterance query question review comment tweet input "
+    "sentence1 text1 text_a question1 premise",
 )
-LABEL = Role("label", frozenset("label labels category class intent target sentiment topic tag".split()))
+PAIR = Role.of("pair", "text_pair sentence2 text2 text_b question2 hypothesis", optional=True)
+
+SINGLE, MULTIPLE, NUMBER = "single-label", "multi-label", "regression"
+_PROBLEM_TYPES = {SINGLE: "single_label_classification", MULTIPLE: "multi_label_classification", NUMBER: "regression"}
+_SEPARATORS = "[,;|]"
+_MOST_NUMERIC_CLASSES = 10  # a column of more numbers than this, some with fractions, is taken for regression
 
 
 @dataclass
 class _Fields:
     table: Table
     columns: dict[str, str]
-    texts: list[str]
-    labels: list[str]  # empty if they were not asked for
 
     @classmethod
     def read(
         cls, source: Source, given: Columns, before: dict[str, str] | None = None, *, labelled: bool = True
     ) -> Self:
-        table = read_table(source, expected_names([TEXT, LABEL], given, before))
-        if not len(table):
-            if labelled:
-                raise UserError(f"{table.source} has no rows of data")
-            return cls(table, {}, [], [])
-        columns = find_columns(table, [TEXT, LABEL] if labelled else [TEXT], given, before)
-        texts = table.texts(columns["text"], may_be_empty=not labelled)
-        return cls(table, columns, texts, table.texts(columns["label"]) if labelled else [])
+        """After training, `before` also decides whether there is a second text."""
+        pair = (
+            [PAIR] if not before else [PAIR._replace(optional=False)] if "pair" in before or given.get("pair") else []
+        )
+        table = read_table(source, expected_names([TEXT, PAIR, LABEL], given, before))
+        if not (table.require_rows() if labelled else table.first()):
+            return cls(table, {})
+        return cls(table, find_columns(table, [TEXT, *pair, *[LABEL] * labelled], given, before))
 
-    def classes(self, known: list[str]) -> Indices:
-        numbers = {label: number for number, label in enumerate(known)}
-        for row, label in enumerate(self.labels):
-            if label not in numbers:
-                raise UserError(
-                    f"{self.table.place(row, self.columns['label'])}: the label {listing([label])} is not in the "
-                    f"training data, whose labels are {listing(known)}"
-                )
-        return np.array([numbers[label] for label in self.labels], np.int64)
+    def texts(self) -> Iterator[Any]:
+        columns = [self.columns[role] for role in ("text", "pair") if role in self.columns]
+        for row in self.table:
+            texts = tuple(row.text(column, may_be_empty="label" not in self.columns) for column in columns)
+            yield texts if len(texts) > 1 else texts[0]
 
+    def check_texts(self) -> int:
+        return sum(1 for _ in self.texts())
 
-@dataclass
-class TextExamples:
-    tokens: TokenRows
-    classes: Indices
-    labels: list[str]
-    summary: str
+    def labels_of(self, row: Row, problem: str) -> list[str]:
+        column = self.columns["label"]
+        return row.texts(column, _SEPARATORS) if problem == MULTIPLE else [row.text(column)]
 
-    @property
-    def costs(self) -> Indices:
-        return self.tokens.lengths
+    def guess_problem(self) -> str:
+        column = self.columns["label"]
+        if all(row.sequence(column) is not None for row in self.table):
+            return MULTIPLE
+        numbers: set[float] = set()
+        for row in self.table:
+            if (number := as_number(row.text(column))) is None:
+                return SINGLE
+            numbers.add(number)
+            if number % 1 and len(numbers) > _MOST_NUMERIC_CLASSES:
+                return NUMBER
+        return NUMBER if len(numbers) > _MOST_NUMERIC_CLASSES and any(x % 1 for x in numbers) else SINGLE
 
-    def scored_items(self, rows: Indices) -> int:
-        return len(rows)
-
-    def digest(self) -> str:
-        parts = [array.tobytes() for array in (self.tokens.ids, self.costs, self.classes)]
-        return hashlib.sha256(b"".join([*parts, repr(self.labels).encode()])).hexdigest()
-
-
-def _natural_order(label: str) -> tuple[Any, ...]:
-    """Puts 2 before 10."""
-    return (0, int(label), label) if re.fullmatch(r"-?[0-9]{1,18}", label) else (1, 0, label)
-
-
-def _stored_labels(pretrained: Pretrained) -> list[str]:
-    names = pretrained.config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # transformers omits this default
-    if not isinstance(names, dict) or set(names) != set(map(str, range(len(names)))):
-        raise UserError(f"id2label in the config of {pretrained.name} must number its labels from 0")
-    return [str(names[str(number)]) for number in range(len(names))]
+    def targets(self, problem: str, labels: Labels) -> dict[str, Any]:
+        if "label" not in self.columns:
+            return {}
+        column = self.columns["label"]
+        if problem == NUMBER:
+            return {"values": read_numbers(self.table, column)}
+        rows = ([labels.number(label, row, column) for label in self.labels_of(row, problem)] for row in self.table)
+        if problem == SINGLE:
+            return {"classes": np.fromiter((number for (number,) in rows), np.int64)}
+        return {"sets": RaggedWriter.of(rows)}
 
 
-class TextClassification(Task):
+class TextClassification(Classifier):
     name = "text-classification"
     head = "ForSequenceClassification"
+    peft_task = "SEQ_CLS"
+    takes = (EncoderConfig,)
+    roles = ("text", "pair", "label")
+    options = ("max_length", "problem")
+    _mean = 0.0  # of the numbers that a regression is trained on
 
     def __init__(
-        self,
-        pretrained: Pretrained,
-        labels: list[str],
-        columns: dict[str, str],
-        max_length: int | None,
-        dropout: float | None = None,
+        self, pretrained: Pretrained, settings: dict[str, Any], labels: Labels | None = None, problem: str | None = None
     ) -> None:
-        self.pretrained, self.labels, self.columns = pretrained, labels, columns
-        self.family = family_of(pretrained)
-        config = self.family.read_config(Config(pretrained.config))
-        self.max_length = max_length or config.positions
-        shortest = pretrained.tokenizer.num_special_tokens_to_add(False) + 1
-        if not shortest <= self.max_length <= config.positions:
-            raise UserError(
-                f"--max-length must be from {shortest} to {config.positions} for {pretrained.name}, got {max_length}"
-            )
-        self.tokenizer_files = pretrained.tokenizer_files()
-        self.config = config if dropout is None else config.with_dropout(dropout)
-
-    def _load(self, keep_classifier: bool, head_seed: int | None = None) -> None:
-        """With a seed, the parts of the head that the checkpoint lacks start at random."""
-        with nn.init.skipped():
-            self.model = SequenceClassifier(self.config, len(self.labels))
-        weights = {
-            name: x
-            for name, x in self.pretrained.weights().items()
-            if keep_classifier or not name.startswith("classifier.")
-        }
-        missing = self.new_weights = self.family.load(self.model, weights, self.pretrained.name)
-        if lost := [
-            self.family.stored_name(name) for name in missing if head_seed is None or name.startswith("backbone.")
-        ]:
-            raise UserError(f"{self.pretrained.name} lacks the weights {listing(lost, 5)}")
-        generator = wy.Generator().manual_seed(head_seed or 0)
-        for name in missing:
-            deviation = self.config.initializer_range * name.endswith("weight")
-            nn.init.normal_(self.model.get_parameter(name), 0, deviation, generator)
-        count = sum(parameter.numel() for parameter in self.model.parameters())
-        new = ", ".join(dict.fromkeys(name.partition(".")[0] for name in missing))
-        self.summary = f"{self.pretrained.name}, {count / 1e6:.1f}M parameters" + (f" (new: {new})" if new else "")
+        super().__init__(pretrained, settings, labels)
+        if problem is None:
+            usual = _PROBLEM_TYPES[NUMBER if len(self.labels) == 1 else SINGLE]
+            stored = Config(pretrained.config).choice("problem_type", usual, _PROBLEM_TYPES.values())
+            problem = next(name for name, theirs in _PROBLEM_TYPES.items() if theirs == stored)
+            if problem == NUMBER and len(self.labels) > 1:
+                raise UserError(f"{pretrained.name} predicts {len(self.labels)} numbers; only one is supported")
+        self.problem, self.watched = problem, {SINGLE: "accuracy", MULTIPLE: "f1", NUMBER: "loss"}[problem]
+        texts = 1 + ("pair" in settings.get("columns", {}))
+        self.encoder = self.text_encoder(pretrained.tokenizer.num_special_tokens_to_add(texts > 1) + texts)
 
     @classmethod
-    def begin(cls, job: Job) -> tuple[Self, TextExamples, TextExamples | None]:
+    def plan(cls, job: Job) -> tuple[Self, Examples, Examples | None]:
+        if job.problem not in (None, *_PROBLEM_TYPES):
+            raise UserError(f"--problem must be one of {', '.join(_PROBLEM_TYPES)}, got {job.problem!r}")
         train = _Fields.read(job.train, job.columns)
-        labels = sorted(set(train.labels), key=_natural_order)
-        if len(labels) < 2:
-            raise UserError(
-                f"every row of {train.table.source} has the label {listing(labels)}; a classifier needs at least two"
+        count, column, problem = train.check_texts(), train.columns["label"], job.problem or train.guess_problem()
+        if problem == NUMBER:
+            labels = Labels(["LABEL_0"])
+            read_numbers(train.table, column)
+        else:
+            labels = Labels.found_in(
+                train.table.source, (x for row in train.table for x in train.labels_of(row, problem))
             )
-        column = train.columns["label"]
-        if len(labels) > max(10, len(train.labels) // 2) and not (
-            job.label_column or train.table.matching(LABEL.usual_names)
-        ):
+        if len(labels) > max(10, count // 2) and not (job.label_column or train.table.matching(LABEL.usual_names)):
             raise UserError(
                 f"the column {listing([column])} of {train.table.source} has {len(labels):,} different values in "
-                f"{len(train.labels):,} rows, so it may not hold labels. Check that the file starts with a header, "
+                f"{count:,} rows, so it may not hold labels. Check that the file starts with a header, "
                 "or name the column with --label-column"
             )
         held_out = None if job.eval is None else _Fields.read(job.eval, job.columns, train.columns)
         if held_out:
-            held_out.classes(labels)
+            held_out.check_texts()
+            held_out.targets(problem, labels)
 
-        pretrained = Pretrained(job.model)
-        # A stored classifier is of use only if it is for these labels, or for as many that have no names.
-        stored = _stored_labels(pretrained)
-        same_labels = cls.fits(pretrained) and sorted(stored) == sorted(labels)
-        unnamed = cls.fits(pretrained) and stored == [f"LABEL_{number}" for number in range(len(labels))]
-        task = cls(pretrained, stored if same_labels else labels, train.columns, job.max_length, job.dropout)
-        examples = task._encode(train), task._encode(held_out) if held_out else None
-        task._load(same_labels or unnamed, job.seed)
-        return task, *examples
+        task = cls(Pretrained(job.model), {"columns": train.columns, "max_length": job.max_length}, labels, problem)
+        examples = task._encode(train)
+        task._mean = float(examples["values"].mean()) if problem == NUMBER else 0.0
+        return task, examples, task._encode(held_out) if held_out else None
 
-    @classmethod
-    def open(cls, pretrained: Pretrained) -> Self:
-        labels, settings = _stored_labels(pretrained), pretrained.config.get("wherry", {})
-        Config(pretrained.config).require(problem_type="single_label_classification")
-        if len(labels) < 2:
-            raise UserError(f"{pretrained.name} gives one score and no label; only classifiers are supported")
-        task = cls(pretrained, labels, settings.get("columns", {}), settings.get("max_length"))
-        task._load(keep_classifier=True)
-        return task
+    def build(self) -> nn.Module:
+        return SequenceClassifier(self.config, len(self.labels))
 
-    def _encode(self, fields: _Fields) -> TextExamples:
-        tokens = TokenRows(self.pretrained.tokenizer, fields.texts, self.max_length)
-        if tokens.ids.max(initial=0) >= self.config.vocabulary:
-            raise UserError(f"the tokenizer of {self.pretrained.name} gives ids beyond the model's vocabulary")
-        summary = f"{len(tokens):,} rows"
-        if fields.labels:
-            summary += (
-                f", text in {fields.columns['text']!r}, "
-                f"{len(set(fields.labels)):,} labels in {fields.columns['label']!r}, "
-                f"{tokens.lengths.mean():.0f} tokens a row (at most {tokens.lengths.max()})"
-            )
-        if tokens.truncated:
-            summary += f", {tokens.truncated:,} cut to --max-length {self.max_length}"
-        return TextExamples(tokens, fields.classes(self.labels), self.labels, summary)
+    def initialise(self, name: str, weight: wy.Tensor, generator: wy.Generator | None) -> None:
+        super().initialise(name, weight, generator)
+        if name == "classifier.bias":
+            weight.add_(self._mean)
 
-    def read(self, source: Source, columns: Columns, *, labelled: bool) -> TextExamples:
-        return self._encode(_Fields.read(source, columns, self.columns, labelled=labelled))
-
-    def _logits(self, examples: TextExamples, rows: Indices) -> Any:
-        return self.model(examples.tokens.batch(rows)).float()
-
-    def loss(self, examples: TextExamples, rows: Indices) -> wy.Tensor:
-        loss: wy.Tensor = F.cross_entropy(
-            self._logits(examples, rows), wy.from_numpy(examples.classes[rows]), reduction="sum"
-        )
-        return loss
-
-    def evaluate(self, examples: TextExamples) -> dict[str, float]:
-        """`f1` is the plain mean over the labels that occur or are predicted."""
-        truth, guesses, loss = examples.classes, np.empty_like(examples.classes), 0.0
-        for rows in inference_batches(examples):
-            logits = self._logits(examples, rows)
-            guesses[rows] = logits.argmax(1).numpy()
-            loss += F.cross_entropy(logits, wy.from_numpy(truth[rows]), reduction="sum").item()
-        right, actual, guessed = (
-            np.bincount(x, minlength=len(self.labels)) for x in (truth[truth == guesses], truth, guesses)
-        )
-        present = actual + guessed > 0
-        f1 = np.mean(2 * right[present] / (actual + guessed)[present])
-        return {
-            "accuracy": int(right.sum()) / len(truth),
-            "f1": float(f1),
-            "loss": loss / len(truth),
-            "rows": len(truth),
-        }
-
-    def predict(self, examples: TextExamples, rows: Indices) -> list[dict[str, Any]]:
-        scores, classes = self._logits(examples, rows).softmax(1).max(1)
-        return [
-            {"label": self.labels[number], "score": score}
-            for number, score in zip(classes.tolist(), scores.tolist(), strict=True)
+    def _encode(self, fields: _Fields) -> Examples:
+        ids, seconds, cut, columns = RaggedWriter(), array.array("q"), 0, fields.columns
+        for encoding in self.encoder.each(fields.texts(), self.max_length):
+            ids.append(encoding.ids)
+            seconds.append(sum(encoding.type_ids) if "pair" in columns else 0)
+            cut += bool(encoding.overflowing)
+        tokens = ids.finish()
+        parts = {"ids": tokens} | ({"seconds": np.array(seconds)} if "pair" in columns else {})
+        found = [
+            f"{len(tokens):,} rows",
+            "text in " + " and ".join(repr(columns[r]) for r in ("text", "pair") if r in columns),
         ]
+        if "label" in columns:
+            kind = "numbers" if self.problem == NUMBER else f"{len(self.labels):,} labels"
+            found.append(f"{kind} in {columns['label']!r}" + (f" ({self.problem})" if self.problem != SINGLE else ""))
+        summary = ", ".join([*found, describe_lengths(tokens.lengths, cut, self.max_length)])
+        return Examples(
+            parts | fields.targets(self.problem, self.labels), tokens.lengths, summary, meaning=self.labels.names
+        )
 
-    def export(self, folder: Path) -> None:
-        outdated = ("_name_or_path", "_num_labels", "num_labels", "torch_dtype", "auto_map", "finetuning_task")
-        config = {key: value for key, value in self.pretrained.config.items() if key not in outdated} | {
-            "architectures": [self.family.name + self.head],
-            "problem_type": "single_label_classification",
-            "id2label": dict(enumerate(self.labels)),
-            "label2id": {label: number for number, label in enumerate(self.labels)},
-            "dtype": "float32",
-            "wherry": {"columns": self.columns, "max_length": self.max_length},
-        }
-        write_model(folder, config, self.family.export(self.model), self.tokenizer_files, self.max_length)
+    def read(self, source: Source, columns: Columns, *, labelled: bool) -> Examples:
+        return self._encode(_Fields.read(source, columns, self.settings.get("columns"), labelled=labelled))
+
+    def _many_hot(self, examples: Examples, rows: Indices) -> Any:
+        sets, marks = examples["sets"][rows], np.zeros((len(rows), len(self.labels)), np.float32)
+        marks[np.repeat(np.arange(len(rows)), sets.lengths), sets.joined()] = 1
+        return marks
+
+    def batch(self, examples: Examples, rows: Indices, filler: bool = False, epoch: int | None = None) -> Batch:
+        ids = examples["ids"][rows]
+        batch = pack(ids.joined(), ids.lengths, rows, filler)
+        count = len(batch["offsets"]) - 1
+        if "seconds" in examples.columns:
+            firsts = ids.lengths - examples["seconds"][rows]
+            types = batch["positions"][: ids.lengths.sum()] >= np.repeat(firsts, ids.lengths)
+            batch["types"] = padded(types.astype(np.int64), len(batch["ids"]))
+        if "classes" in examples.columns:
+            batch["targets"] = padded(examples["classes"][rows], count, IGNORED)
+        elif examples.columns.keys() & {"values", "sets"}:
+            targets = examples["values"][rows, None] if self.problem == NUMBER else self._many_hot(examples, rows)
+            batch |= {"targets": padded(targets, count), "weights": padded(np.ones(len(rows), np.float32), count)}
+        return batch
+
+    def logits(self, batch: Tensors) -> wy.Tensor:
+        return self.model(PackedTokens.of(batch)).float()
+
+    def loss_of(self, logits: wy.Tensor, batch: Tensors) -> wy.Tensor:
+        if self.problem == SINGLE:
+            return super().loss_of(logits, batch)
+        measure: Any = F.mse_loss if self.problem == NUMBER else F.binary_cross_entropy_with_logits
+        return (measure(logits, batch["targets"], reduction="none").mean(1) * batch["weights"]).sum()
+
+    def evaluate(self, examples: Examples) -> dict[str, float]:
+        if self.problem == SINGLE:
+            return super().evaluate(examples)
+        return self._score_numbers(examples) if self.problem == NUMBER else self._score_sets(examples)
+
+    def _score_numbers(self, examples: Examples) -> dict[str, float]:
+        truth = examples["values"].astype(float)
+        guesses = np.concatenate([self.outputs(examples, rows)[0][:, 0] for rows in self.in_batches(examples)])
+        errors = np.abs(guesses - truth)
+        return correlations(truth, guesses) | {"mae": float(errors.mean()), "loss": float(np.mean(errors**2))}
+
+    def _score_sets(self, examples: Examples) -> dict[str, float]:
+        counts, exact, total = np.zeros((3, len(self.labels))), 0, 0.0
+        for rows in self.in_batches(examples):
+            logits, loss = self.outputs(examples, rows)
+            truth, guesses = self._many_hot(examples, rows) > 0, logits > 0
+            counts += np.sum([truth & guesses, truth, guesses], 1)
+            exact, total = exact + int((truth == guesses).all(1).sum()), total + loss
+        size = len(examples)
+        return {"accuracy": exact / size, "f1": f1(*counts), "micro_f1": f1(*counts.sum(1)), "loss": total / size}
+
+    def predict(self, examples: Examples, rows: Indices) -> list[dict[str, Any]]:
+        if self.problem == SINGLE:
+            return super().predict(examples, rows)
+        logits = self.logits(self.tensors(examples, rows)).cpu()
+        if self.problem == NUMBER:
+            return [{"score": score} for (score,) in logits.tolist()]
+        chances = (dict(zip(self.labels.names, row, strict=True)) for row in logits.sigmoid().tolist())
+        return [{"labels": [name for name, p in scores.items() if p > 0.5], "scores": scores} for scores in chances]
+
+    def exported_config(self) -> dict[str, Any]:
+        return super().exported_config() | {"problem_type": _PROBLEM_TYPES[self.problem]}
+
+    def files(self) -> dict[str, bytes]:
+        return self.pretrained.tokenizer_files(model_max_length=self.max_length)

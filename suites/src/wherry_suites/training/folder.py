@@ -117,7 +117,7 @@ class OutputFolder:
         for path in self._saved():
             try:
                 state = wy.load(path)
-                return {part: state[part] for part in ("model", "optimizer", "losses", "spent")}
+                return state | {part: state[part] for part in ("model", "optimizer", "losses", "spent")}
             except (ValueError, KeyError, TypeError):
                 warn(f"{path} is damaged and is passed over")
         return None

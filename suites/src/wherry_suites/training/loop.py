@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from .folder import OutputFolder
+from .memory import within_available_memory
+from .monitor import Monitor
 from .progress import Reporter, mean_of_finite
 from .trainer import Trainer
 
@@ -37,30 +39,38 @@ def _deferred_signals() -> Iterator[list[int]]:
         restore()
 
 
-def train(trainer: Trainer, folder: OutputFolder, reporter: Reporter, save_every: int | None) -> dict[str, Any]:
+def train(
+    trainer: Trainer, monitor: Monitor, folder: OutputFolder, reporter: Reporter, save_every: int | None
+) -> dict[str, Any]:
     """Continues from the folder's newest checkpoint, and returns the figures of the whole run."""
     spent = {"rows": 0, "seconds": 0.0}  # on steps alone, in every sitting
     if state := folder.newest(lambda text: reporter.say("warning", text)):
         trainer.load_state_dict(state)
+        monitor.load_state_dict(state.get("monitor", {}))
         spent = state["spent"]
         reporter.say("resume", f"from step {trainer.step} of {trainer.total_steps}")
     del state
 
+    def save() -> tuple[int, float]:
+        folder.save(trainer.step, trainer.state_dict() | {"spent": spent, "monitor": monitor.state_dict()})
+        return trainer.step, time.monotonic()
+
     with _deferred_signals() as signals, reporter.training(trainer):
         saved_step, saved_at = trainer.step, time.monotonic()
-        while trainer.step < trainer.total_steps and not signals:
+        while not (monitor.finished or signals):
             rows, start = len(trainer.rows_at(trainer.step)), time.monotonic()
-            trainer.advance()
+            with within_available_memory(trainer.hardware.device):
+                trainer.advance()
             now = time.monotonic()
             spent = {"rows": spent["rows"] + rows, "seconds": spent["seconds"] + now - start}
             reporter.stepped(trainer, rows, now - start)
-            if trainer.step == trainer.total_steps:
+            monitor.stepped()
+            if monitor.finished:
                 trainer.require_sound()
             elif trainer.step % save_every == 0 if save_every else now - saved_at >= SECONDS_BETWEEN_SAVES:
-                folder.save(trainer.step, trainer.state_dict() | {"spent": spent})
-                saved_step, saved_at = trainer.step, time.monotonic()
+                saved_step, saved_at = save()
         if trainer.step != saved_step:
-            folder.save(trainer.step, trainer.state_dict() | {"spent": spent})
+            save()
     if signals:
         reporter.say(
             "stopped", f"at step {trainer.step} of {trainer.total_steps}, with a checkpoint saved in {folder.path}"
@@ -69,7 +79,7 @@ def train(trainer: Trainer, folder: OutputFolder, reporter: Reporter, save_every
         raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
 
     skipped = [loss != loss for loss in trainer.losses]
-    return {
+    return monitor.conclude() | {
         "steps": trainer.step,
         "skipped_steps": sum(skipped),
         "loss": mean_of_finite(trainer.losses[-max(trainer.step // 10, min(trainer.step, 10)) :]),

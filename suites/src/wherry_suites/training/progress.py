@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -27,6 +28,10 @@ def mean_of_finite(losses: list[float]) -> float:
     return sum(finite) / len(finite) if finite else math.nan
 
 
+def describe_scores(scores: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in scores.items() if isinstance(value, float))
+
+
 class Reporter:
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -43,6 +48,7 @@ class Reporter:
     @contextmanager
     def training(self, trainer: Trainer) -> Iterator[None]:
         self._task = self._bar.add_task("", total=trainer.total_steps, completed=trainer.step, status="")
+        self._micro_batch_size = trainer.micro_batch_size
         self._bar.start()
         try:
             yield
@@ -54,6 +60,9 @@ class Reporter:
         step, total = trainer.step, trainer.total_steps
         if math.isnan(trainer.losses[-1]):
             self.say("warning", f"step {step}: the loss or its gradient is NaN or infinite, so nothing was updated")
+        if trainer.micro_batch_size != self._micro_batch_size:
+            self._micro_batch_size = trainer.micro_batch_size
+            self.say("memory", f"ran short, so --micro-batch-size is now {trainer.micro_batch_size}")
         self._recent.append((rows, seconds))
         recent_rows, recent_seconds = map(sum, zip(*self._recent, strict=True))
         left = (total - step) * recent_seconds / len(self._recent)

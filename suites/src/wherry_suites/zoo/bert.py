@@ -1,7 +1,8 @@
 """BERT, and the models that share its layout, such as MiniLM."""
 
+from .config import Config
 from .encoder import EncoderConfig
-from .family import Config, Family
+from .family import Family
 
 
 def read_config(config: Config) -> EncoderConfig:
@@ -27,24 +28,24 @@ def read_config(config: Config) -> EncoderConfig:
     )
 
 
-FAMILY = Family(
-    "Bert",
-    "bert",
-    read_config,
-    {
-        "backbone.words": "bert.embeddings.word_embeddings",
-        "backbone.positions": "bert.embeddings.position_embeddings",
-        "backbone.token_types": "bert.embeddings.token_type_embeddings",
-        "backbone.norm": "bert.embeddings.LayerNorm",
-        "backbone.layers.{}.query": "bert.encoder.layer.{}.attention.self.query",
-        "backbone.layers.{}.key": "bert.encoder.layer.{}.attention.self.key",
-        "backbone.layers.{}.value": "bert.encoder.layer.{}.attention.self.value",
-        "backbone.layers.{}.output": "bert.encoder.layer.{}.attention.output.dense",
-        "backbone.layers.{}.attention_norm": "bert.encoder.layer.{}.attention.output.LayerNorm",
-        "backbone.layers.{}.up": "bert.encoder.layer.{}.intermediate.dense",
-        "backbone.layers.{}.down": "bert.encoder.layer.{}.output.dense",
-        "backbone.layers.{}.output_norm": "bert.encoder.layer.{}.output.LayerNorm",
-        "pooler": "bert.pooler.dense",
-        "classifier": "classifier",
-    },
-)
+NAMES = {
+    "backbone.words": "*embeddings.word_embeddings",
+    "backbone.positions": "*embeddings.position_embeddings",
+    "backbone.token_types": "*embeddings.token_type_embeddings",
+    "backbone.norm": "*embeddings.LayerNorm",
+    "backbone.layers.{}.query": "*encoder.layer.{}.attention.self.query",
+    "backbone.layers.{}.key": "*encoder.layer.{}.attention.self.key",
+    "backbone.layers.{}.value": "*encoder.layer.{}.attention.self.value",
+    "backbone.layers.{}.output": "*encoder.layer.{}.attention.output.dense",
+    "backbone.layers.{}.attention_norm": "*encoder.layer.{}.attention.output.LayerNorm",
+    "backbone.layers.{}.up": "*encoder.layer.{}.intermediate.dense",
+    "backbone.layers.{}.down": "*encoder.layer.{}.output.dense",
+    "backbone.layers.{}.output_norm": "*encoder.layer.{}.output.LayerNorm",
+    "pooler": "*pooler.dense",
+    "classifier": "classifier",
+    "tagger": "classifier",
+}
+
+
+def family(config: Config) -> Family:
+    return Family("Bert", "bert", read_config(config), NAMES)

@@ -1,7 +1,8 @@
 """DistilBERT: BERT without token types, and without dropout after the attention's output."""
 
+from .config import Config
 from .encoder import EncoderConfig
-from .family import Config, Family
+from .family import Family
 
 
 def read_config(config: Config) -> EncoderConfig:
@@ -26,23 +27,23 @@ def read_config(config: Config) -> EncoderConfig:
     )
 
 
-FAMILY = Family(
-    "DistilBert",
-    "distilbert",
-    read_config,
-    {
-        "backbone.words": "distilbert.embeddings.word_embeddings",
-        "backbone.positions": "distilbert.embeddings.position_embeddings",
-        "backbone.norm": "distilbert.embeddings.LayerNorm",
-        "backbone.layers.{}.query": "distilbert.transformer.layer.{}.attention.q_lin",
-        "backbone.layers.{}.key": "distilbert.transformer.layer.{}.attention.k_lin",
-        "backbone.layers.{}.value": "distilbert.transformer.layer.{}.attention.v_lin",
-        "backbone.layers.{}.output": "distilbert.transformer.layer.{}.attention.out_lin",
-        "backbone.layers.{}.attention_norm": "distilbert.transformer.layer.{}.sa_layer_norm",
-        "backbone.layers.{}.up": "distilbert.transformer.layer.{}.ffn.lin1",
-        "backbone.layers.{}.down": "distilbert.transformer.layer.{}.ffn.lin2",
-        "backbone.layers.{}.output_norm": "distilbert.transformer.layer.{}.output_layer_norm",
-        "pooler": "pre_classifier",
-        "classifier": "classifier",
-    },
-)
+NAMES = {
+    "backbone.words": "*embeddings.word_embeddings",
+    "backbone.positions": "*embeddings.position_embeddings",
+    "backbone.norm": "*embeddings.LayerNorm",
+    "backbone.layers.{}.query": "*transformer.layer.{}.attention.q_lin",
+    "backbone.layers.{}.key": "*transformer.layer.{}.attention.k_lin",
+    "backbone.layers.{}.value": "*transformer.layer.{}.attention.v_lin",
+    "backbone.layers.{}.output": "*transformer.layer.{}.attention.out_lin",
+    "backbone.layers.{}.attention_norm": "*transformer.layer.{}.sa_layer_norm",
+    "backbone.layers.{}.up": "*transformer.layer.{}.ffn.lin1",
+    "backbone.layers.{}.down": "*transformer.layer.{}.ffn.lin2",
+    "backbone.layers.{}.output_norm": "*transformer.layer.{}.output_layer_norm",
+    "pooler": "pre_classifier",
+    "classifier": "classifier",
+    "tagger": "classifier",
+}
+
+
+def family(config: Config) -> Family:
+    return Family("DistilBert", "distilbert", read_config(config), NAMES)

@@ -10,7 +10,9 @@ from wherry import nn
 from wherry.errors import UserError
 from wherry.nn import functional as F
 
-from ..data.tokens import PackedTokens
+from ..data.packing import PackedTokens
+from .blocks import Linear
+from .config import head_size
 
 
 @dataclass(frozen=True)
@@ -31,27 +33,29 @@ class EncoderConfig:
     pooler_activation: str
     head_dropout: float
     initializer_range: float
+    first_position: int = 0  # the row of the position table that a text starts at
+    drops_before_pooler: bool = False
 
     def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise UserError(
-                f"the model's config has {self.heads} attention heads, which do not divide its width of {self.width}"
-            )
+        head_size(self.width, self.heads)
         if self.padding_id >= self.vocabulary:
             raise UserError(f"the model's config has a pad_token_id of {self.padding_id}, beyond its vocabulary")
 
     def with_dropout(self, p: float) -> Self:
         return replace(self, dropout=p, attention_dropout=p, head_dropout=p)
 
+    def backbone(self) -> Encoder:
+        return Encoder(self)
+
 
 class Layer(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        self.query, self.key, self.value, self.output = (nn.Linear(config.width, config.width) for _ in range(4))
+        self.query, self.key, self.value, self.output = (Linear(config.width, config.width) for _ in range(4))
         self.attention_norm = nn.LayerNorm(config.width, config.norm_eps)
-        self.up = nn.Linear(config.width, config.inner_width)
-        self.down = nn.Linear(config.inner_width, config.width)
+        self.up = Linear(config.width, config.inner_width)
+        self.down = Linear(config.inner_width, config.width)
         self.output_norm = nn.LayerNorm(config.width, config.norm_eps)
 
     def forward(self, states: wy.Tensor, tokens: PackedTokens, first_only: bool = False) -> wy.Tensor:
@@ -61,7 +65,7 @@ class Layer(nn.Module):
         keys, values = self.key(states).view(by_head), self.value(states).view(by_head)
         if first_only:
             states, streams = states.index_select(0, offsets[:-1]), streams.index_select(0, offsets[:-1])
-            offsets = wy.arange(len(offsets))
+            offsets = wy.arange(len(offsets), device=offsets.device)
 
         def add_and_norm(change: wy.Tensor, residual: wy.Tensor, norm: nn.LayerNorm, p: float) -> wy.Tensor:
             return F.add_layer_norm(
@@ -74,25 +78,28 @@ class Layer(nn.Module):
         )  # fmt: skip
         change = self.output(mixed.view(-1, config.width))
         states = add_and_norm(change, states, self.attention_norm, config.dropout * config.attention_output_dropout)
-        change = self.down(F.linear_activation(states, self.up.weight, self.up.bias, config.activation))
+        change = self.down(self.up(states, config.activation))
         return add_and_norm(change, states, self.output_norm, config.dropout)
 
 
 class Encoder(nn.Module):
+    """Packed tokens to [tokens, width], or with `first_only` to [rows, width]."""
+
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
         self.words = nn.Embedding(config.vocabulary, config.width, config.padding_id)
-        self.positions = nn.Embedding(config.positions, config.width)
+        self.positions = nn.Embedding(config.first_position + config.positions, config.width)
         self.token_types = nn.Embedding(config.token_types, config.width) if config.token_types else None
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
 
     def forward(self, tokens: PackedTokens, first_only: bool = False) -> Any:
-        states = self.words(tokens.ids)
+        states, first = self.words(tokens.ids).float(), self.config.first_position
         if self.token_types is not None:
-            states = states + self.token_types.weight[0]
-        states = self.norm(states + self.positions(tokens.positions))
+            has_types = tokens.types is not None and self.config.token_types > 1
+            states = states + (self.token_types(tokens.types) if has_types else self.token_types.weight[0])
+        states = self.norm(states + self.positions(tokens.positions + first if first else tokens.positions))
         states = F.dropout(states, self.config.dropout, self.training, streams=tokens.streams)
         for depth, layer in enumerate(self.layers, 1):
             states = layer(states, tokens, first_only and depth == len(self.layers))
@@ -106,11 +113,42 @@ class SequenceClassifier(nn.Module):
         super().__init__()
         self.config = config
         self.backbone = Encoder(config)
-        self.pooler = nn.Linear(config.width, config.width)
-        self.classifier = nn.Linear(config.width, classes)
+        self.pooler = Linear(config.width, config.width)
+        self.classifier = Linear(config.width, classes)
 
     def forward(self, tokens: PackedTokens) -> Any:
-        first = self.backbone(tokens, first_only=True)
-        pooled = F.linear_activation(first, self.pooler.weight, self.pooler.bias, self.config.pooler_activation)
+        config, first = self.config, self.backbone(tokens, first_only=True)
         streams = tokens.streams.index_select(0, tokens.offsets[:-1])
-        return self.classifier(F.dropout(pooled, self.config.head_dropout, self.training, streams=streams))
+        if config.drops_before_pooler:
+            first = F.dropout(first, config.head_dropout, self.training, streams=streams)
+        pooled = self.pooler(first, config.pooler_activation)
+        return self.classifier(F.dropout(pooled, config.head_dropout, self.training, streams=streams))
+
+
+class TokenClassifier(nn.Module):
+    """Logits for the tokens at `places`."""
+
+    def __init__(self, config: EncoderConfig, classes: int) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone = Encoder(config)
+        self.tagger = Linear(config.width, classes)
+
+    def forward(self, tokens: PackedTokens, places: wy.Tensor) -> Any:
+        states, streams = self.backbone(tokens).index_select(0, places), tokens.streams.index_select(0, places)
+        return self.tagger(F.dropout(states, self.config.head_dropout, self.training, streams=streams))
+
+
+class Embedder(nn.Module):
+    """One vector for each row: its first token's, or the mean of its tokens'."""
+
+    def __init__(self, config: EncoderConfig, pooling: str) -> None:
+        super().__init__()
+        self.pooling = pooling
+        self.backbone = Encoder(config)
+
+    def forward(self, tokens: PackedTokens) -> Any:
+        if self.pooling == "cls":
+            return self.backbone(tokens, first_only=True)
+        states, lengths = self.backbone(tokens), tokens.offsets[1:] - tokens.offsets[:-1]
+        return states.new_zeros((len(lengths), states.shape[1])).index_add(0, tokens.owners, states) / lengths[:, None]

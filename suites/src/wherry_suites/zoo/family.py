@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import wherry as wy
@@ -12,84 +12,94 @@ from wherry import nn
 from wherry.errors import UserError
 
 from ..data.table import listing
-from .encoder import EncoderConfig
 
-_ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-    "silu": "silu",
-    "swish": "silu",
-}
 _LEGACY_NAMES = {".gamma": ".weight", ".beta": ".bias"}
-
-
-class Config:
-    """Checked access to a config.json."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.values = values
-
-    def _get(self, key: str, default: Any, valid: Callable[[Any], bool], expected: str) -> Any:
-        value = default if self.values.get(key) is None else self.values[key]
-        if not valid(value):
-            raise UserError(f"the model's config has {key}={value!r}, which is not supported; it must be {expected}")
-        return value
-
-    def count(self, key: str, default: int, least: int = 1) -> int:
-        return int(
-            self._get(
-                key, default, lambda value: isinstance(value, int) and value >= least, f"a whole number from {least}"
-            )
-        )
-
-    def fraction(self, key: str, default: float) -> float:
-        return float(
-            self._get(key, default, lambda value: isinstance(value, int | float) and 0 <= value <= 1, "from 0 to 1")
-        )
-
-    def activation(self, key: str) -> str:
-        return _ACTIVATIONS[self._get(key, "gelu", list(_ACTIVATIONS).__contains__, f"one of {listing(_ACTIVATIONS)}")]
-
-    def require(self, **implemented: Any) -> None:
-        """Refuses any other value of these options."""
-        for key, only in implemented.items():
-            self._get(key, only, [only].__contains__, repr(only))
 
 
 @dataclass(frozen=True)
 class Family:
+    """`names` leads from our modules, or lone parameters, to the checkpoint's.
+
+    There, * stands for the prefix, {} for a number and {+} for one more than it. Modules of ours that lead to the same
+    name are the parts, in order, of one stored layer.
+    """
+
     name: str  # as in transformers' class names
     prefix: str  # of the backbone's weights in a model with a head
-    read_config: Callable[[Config], EncoderConfig]
-    stored_names: Mapping[str, str]  # from our modules to the checkpoint's, with {} for a layer's number
+    config: Any  # it has `backbone()`, `with_dropout(p)` and `initializer_range`
+    names: Mapping[str, str]
+    transposed: bool = False  # whether the layers' matrices are stored as [inputs, outputs]
+    tied: Mapping[str, str] = field(default_factory=dict)  # another name for a weight of ours
+    classes: Mapping[str, str] = field(default_factory=dict)  # for a head, if the class's name is irregular
+
+    def class_name(self, head: str) -> str:
+        return self.classes.get(head, self.name + head)
 
     def stored_name(self, name: str) -> str:
-        module, _, leaf = name.rpartition(".")
-        return f"{self.stored_names[re.sub(r'[0-9]+', '{}', module)].format(*re.findall(r'[0-9]+', module))}.{leaf}"
+        pattern, numbers = re.sub("[0-9]+", "{}", name), iter(re.findall("[0-9]+", name))
+        module, dot, leaf = (pattern, "", "") if pattern in self.names else pattern.rpartition(".")
+        stored = re.sub(r"\{(\+?)\}", lambda slot: str(int(next(numbers)) + len(slot[1])), self.names[module])
+        return stored.replace("*", self.full("")) + dot + leaf
 
-    def export(self, model: nn.Module) -> dict[str, wy.Tensor]:
-        return {self.stored_name(name): tensor for name, tensor in model.state_dict().items()}
+    def full(self, stored_name: str) -> str:
+        """A name in the backbone, as in a checkpoint with a head."""
+        return f"{self.prefix}.{self.bare(stored_name)}" if self.prefix else stored_name
 
-    def load(self, model: nn.Module, weights: Mapping[str, wy.Tensor], source: str) -> list[str]:
-        """Gives the model its weights, as float32. Returns the names of those that the checkpoint lacks."""
+    def bare(self, stored_name: str) -> str:
+        """As in a checkpoint of the backbone alone."""
+        stem, dot, leaf = stored_name.removeprefix(f"{self.prefix}.").rpartition(".")
+        return stem + _LEGACY_NAMES.get(dot + leaf, dot + leaf)
 
-        def bare(name: str) -> str:
-            stem, dot, leaf = name.removeprefix(f"{self.prefix}.").rpartition(".")
-            return stem + _LEGACY_NAMES.get(dot + leaf, dot + leaf)
+    def grouped(self, names: Iterable[str]) -> dict[str, list[str]]:
+        """Our names under the stored one that they are parts of."""
+        groups: dict[str, list[str]] = {}
+        for name in names:
+            groups.setdefault(self.stored_name(name), []).append(name)
+        return groups
 
-        stored = {bare(name): tensor for name, tensor in weights.items()}
-        missing = []
-        for name, parameter in model.named_parameters():
-            tensor = stored.get(bare(self.stored_name(name)))
+    def _turned(self, name: str, tensor: wy.Tensor) -> wy.Tensor:
+        return tensor.t().contiguous() if self.transposed and ".layers." in name and tensor.ndim == 2 else tensor
+
+    def export(self, state: Mapping[str, wy.Tensor]) -> dict[str, wy.Tensor]:
+        return {
+            stored: self._turned(names[0], wy.cat([state[name] for name in names]) if names[1:] else state[names[0]])
+            for stored, names in self.grouped(state).items()
+        }
+
+    def read(self, own: Mapping[str, wy.Tensor], weights: Mapping[str, wy.Tensor], source: str) -> dict[str, wy.Tensor]:
+        """What the checkpoint has for the tensors `own`, under their names and in its dtypes."""
+        stored, found = {self.bare(name): tensor for name, tensor in weights.items()}, dict[str, wy.Tensor]()
+        for stored_name, names in self.grouped(own).items():
+            twin = stored.get(self.tied.get(names[0], ""))
+            tensor = stored.get(self.bare(stored_name), twin)
             if tensor is None:
-                missing.append(name)
-            elif tensor.shape != parameter.shape or not tensor.is_floating_point():
+                continue
+            if twin is not None and not wy.equal(tensor, twin):
+                raise UserError(f"the config of {source} ties {self.tied[names[0]]} to {stored_name}, but they differ")
+            sizes, tensor = [len(own[name]) for name in names], self._turned(names[0], tensor)
+            shape = (sum(sizes), *own[names[0]].shape[1:])
+            if tensor.shape != shape or not tensor.is_floating_point():
                 raise UserError(
-                    f"{self.stored_name(name)} in {source} is {tuple(tensor.shape)} of {tensor.dtype.name}, "
-                    f"but its config calls for {tuple(parameter.shape)} of a floating dtype"
+                    f"{stored_name} in {source} is {tuple(tensor.shape)} of {tensor.dtype.name}, "
+                    f"but its config calls for {shape} of a floating dtype"
                 )
-            else:
-                parameter.data = tensor.float()
+            found |= zip(names, [part.clone() for part in tensor.split(sizes)] if names[1:] else [tensor], strict=True)
+        return found
+
+    def load(
+        self,
+        model: nn.Module,
+        weights: Mapping[str, wy.Tensor],
+        source: str,
+        ignored: Callable[[str], bool] = lambda name: False,
+        optional: Callable[[str], bool] = lambda name: False,
+    ) -> list[str]:
+        """Gives the model its weights, in their stored dtypes. Returns the names of those that it did not get."""
+        own = model.state_dict(keep_vars=True)
+        found = self.read({name: tensor for name, tensor in own.items() if not ignored(name)}, weights, source)
+        missing = [name for name in own if name not in found]
+        if lost := self.grouped(name for name in missing if not optional(name)):
+            raise UserError(f"{source} lacks the weights {listing(lost, 5)}")
+        for name, tensor in found.items():
+            own[name].data = tensor.contiguous(memory_format=wy.channels_last) if tensor.ndim == 4 else tensor
         return missing

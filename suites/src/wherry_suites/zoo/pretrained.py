@@ -14,7 +14,7 @@ from tokenizers.normalizers import BertNormalizer
 
 import wherry as wy
 from wherry.errors import UserError
-from wherry.files import replacing, write_json, write_safetensors
+from wherry.files import replacing, write_safetensors
 
 _NORMALISER_OPTIONS = {
     "do_lower_case": "lowercase",
@@ -22,7 +22,7 @@ _NORMALISER_OPTIONS = {
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
-_OLDER_TOKENIZER_FILES = ("vocab.txt", "special_tokens_map.json", "added_tokens.json")
+_OLDER_TOKENIZER_FILES = ("vocab.txt", "vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json")
 
 
 class Pretrained:
@@ -35,20 +35,26 @@ class Pretrained:
         if not self.config:
             raise UserError(f"{self.name} has no config.json, so it is not a model in the Hugging Face layout")
 
+    @property
+    def is_timm(self) -> bool:
+        return "model_type" not in self.config and "architecture" in self.config
+
     def file(self, filename: str) -> Path | None:
         if self.folder:
             return self.folder / filename if (self.folder / filename).is_file() else None
         return _from_hub(self.name, filename)
 
-    def json(self, filename: str) -> dict[str, Any]:
+    def json(self, filename: str, kind: Any = dict) -> Any:
         """Empty if the model has no such file."""
         path = self.file(filename)
         try:
-            content = json.loads(path.read_bytes()) if path else {}
+            content = json.loads(path.read_bytes()) if path else kind()
         except (ValueError, RecursionError) as error:
             raise UserError(f"{filename} of {self.name} is not valid JSON: {error}") from None
-        if not isinstance(content, dict):
-            raise UserError(f"{filename} of {self.name} must hold a JSON object")
+        if not isinstance(content, kind) or (kind is list and not all(isinstance(item, dict) for item in content)):
+            raise UserError(
+                f"{filename} of {self.name} must hold a JSON {'object' if kind is dict else 'list of objects'}"
+            )
         return content
 
     def weights(self) -> dict[str, wy.Tensor]:
@@ -98,27 +104,38 @@ class Pretrained:
         tokenizer.add_tokens([token for token, _ in sorted(added.items(), key=lambda item: item[1])])
         return Tokenizer.from_str(tokenizer.to_str())
 
-    def tokenizer_files(self) -> dict[str, bytes]:
-        """The hub is asked for the older files only if they are needed: to learn that one is absent takes a request."""
-        needs_older = self.folder or not self.file("tokenizer.json")
-        filenames = _TOKENIZER_FILES + _OLDER_TOKENIZER_FILES if needs_older else _TOKENIZER_FILES
+    def special_tokens(self) -> dict[str, str]:
+        """By names such as eos_token."""
+        options = self.json("tokenizer_config.json")
+        options = options if "eos_token" in options else self.json("special_tokens_map.json") | options
+        tokens = {name: value for name, value in options.items() if name.endswith("_token")}
+        tokens = {name: value.get("content") if isinstance(value, dict) else value for name, value in tokens.items()}
+        return {name: value for name, value in tokens.items() if isinstance(value, str)}
+
+    def files(self, *filenames: str) -> dict[str, bytes]:
+        """Those that the model has."""
         return {filename: path.read_bytes() for filename in filenames if (path := self.file(filename))}
 
+    def tokenizer_files(self, **options: Any) -> dict[str, bytes]:
+        """The hub is asked for the older files only if they are needed: to learn that one is absent takes a request."""
+        needs_older = self.folder or not self.file("tokenizer.json")
+        files = self.files(*_TOKENIZER_FILES, *(_OLDER_TOKENIZER_FILES if needs_older else ()))
+        return files | {"tokenizer_config.json": json_bytes(self.json("tokenizer_config.json") | options)}
 
-def write_model(
-    folder: Path, config: dict[str, Any], weights: dict[str, wy.Tensor], files: dict[str, bytes], max_length: int
-) -> None:
-    """Writes a Hugging Face model folder. The config goes last, so a folder that has one is whole."""
-    arrays = {name: tensor.contiguous().numpy() for name, tensor in weights.items()}
-    write_safetensors(folder / "model.safetensors", arrays, {"format": "pt"})
+
+def json_bytes(content: Any) -> bytes:
+    return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def write_model(folder: Path, weights_file: str, weights: dict[str, wy.Tensor], files: dict[str, bytes]) -> None:
+    """The files go in order after the weights. With the config last, a folder that has one is whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    arrays = {name: tensor.cpu().contiguous().numpy() for name, tensor in weights.items()}
+    write_safetensors(folder / weights_file, arrays, {"format": "pt"})
     for filename, content in files.items():
+        (folder / filename).parent.mkdir(exist_ok=True)
         with replacing(folder / filename) as temporary:
             temporary.write_bytes(content)
-    write_json(
-        folder / "tokenizer_config.json",
-        json.loads(files.get("tokenizer_config.json", "{}")) | {"model_max_length": max_length},
-    )
-    write_json(folder / "config.json", config)
 
 
 def _from_hub(name: str, filename: str) -> Path | None:

@@ -1,0 +1,26 @@
+"""ViT."""
+
+from .config import Config
+from .family import Family
+from .vision import VisionConfig, read_shared
+
+NAMES = {
+    "backbone.patches": "*embeddings.patch_embeddings.projection",
+    "backbone.class_token": "*embeddings.cls_token",
+    "backbone.positions": "*embeddings.position_embeddings",
+    "backbone.layers.{}.attention_norm": "*encoder.layer.{}.layernorm_before",
+    "backbone.layers.{}.query": "*encoder.layer.{}.attention.attention.query",
+    "backbone.layers.{}.key": "*encoder.layer.{}.attention.attention.key",
+    "backbone.layers.{}.value": "*encoder.layer.{}.attention.attention.value",
+    "backbone.layers.{}.output": "*encoder.layer.{}.attention.output.dense",
+    "backbone.layers.{}.inner_norm": "*encoder.layer.{}.layernorm_after",
+    "backbone.layers.{}.up": "*encoder.layer.{}.intermediate.dense",
+    "backbone.layers.{}.down": "*encoder.layer.{}.output.dense",
+    "backbone.final_norm": "*layernorm",
+    "classifier": "classifier",
+}
+
+
+def family(config: Config) -> Family:
+    vision = VisionConfig(**read_shared(config, 16, 1e-12), inner_width=config.count("intermediate_size", 3072))
+    return Family("ViT", "vit", vision, NAMES)

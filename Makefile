@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE := $(shell find core/native -type f)
+CUDA := $(wildcard core/src/wherry/cuda/_kernels/*.cuh tests/gpu/emulation/*.h)
 CORE_INPUTS := $(NATIVE) $(wildcard core/src/wherry/_formulas/*.py) core/CMakeLists.txt core/pyproject.toml
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -18,20 +19,20 @@ demo: install
 		--epochs 8 --batch-size 16 --lr 3e-4 --output runs/demo
 	$(BIN)/wherry predict runs/demo --input examples/tickets/new.jsonl
 
-test: install .venv/.group-test
+test: install .venv/.group-test .venv/.group-kernels
 	$(BIN)/pytest
 
 lint: install .venv/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(CUDA)
 	$(BIN)/lint-imports --no-logo
 
 format: .venv/.group-lint
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format --quiet
-	@$(BIN)/clang-format -i $(NATIVE)
+	@$(BIN)/clang-format -i $(NATIVE) $(CUDA)
 
 clean:
 	rm -rf .venv build

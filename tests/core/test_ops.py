@@ -184,6 +184,7 @@ TESTED_ELSEWHERE = {
     "adam_": "test_optim.py",
     "Function": "test_extending.py",
     "checkpoint": "test_extending.py",
+    "move": "../gpu/test_runtime.py",
     **dict.fromkeys(["uniform", "normal", "integers"], "test_random.py"),
 }
 

@@ -180,7 +180,7 @@ def test_copies_keep_type_values_and_ties(duplicate):
         (lambda: wy.zeros(1.5), TypeError, "integer"),
         (lambda: wy.zeros([1] * 17), RuntimeError, "at most 16"),
         (lambda: wy.zeros(1, dtype=np.float32), TypeError, "dtype such as"),
-        (lambda: wy.zeros(1, device="cuda"), RuntimeError, "CPU only"),
+        (lambda: wy.zeros(1, device="tpu"), RuntimeError, "expected a device"),
         (lambda: wy.zeros(1).to("tpu"), RuntimeError, "expected a device"),
         (lambda: wy.zeros(1, layout=0), TypeError, "layout"),
         (lambda: wy.zeros(2).sum(axes=0), TypeError, "unexpected argument 'axes'"),

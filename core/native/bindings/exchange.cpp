@@ -35,12 +35,12 @@ struct Versioned {
   Description tensor;
 };
 
-constexpr int32_t kHostDevice = 1;
+constexpr int32_t kHostDevice = 1, kCudaDevice = 2, kPinnedHostDevice = 3;
 constexpr uint64_t kReadOnlyFlag = 1;
 constexpr uint8_t kTypeCodes[kDTypes] = {6, 1, 0, 0, 0, 2, 4, 2, 2, 5, 5};
 
-Ref<Tensor> borrow(char* data, const Geometry& geometry, bool read_only, const py::handle& owner) {
-  const Ref<Layout> layout = intern(geometry);
+Ref<Tensor> borrow(char* data, const Geometry& geometry, bool read_only, const py::handle& owner, int device = 0) {
+  const Ref<Layout> layout = intern(geometry, device);
   if (reinterpret_cast<uintptr_t>(data) % std::min<int64_t>(item_size(geometry.dtype), 8)) {
     throw py::value_error("the array's memory is not aligned to its elements; pass a copy");
   }
@@ -53,6 +53,7 @@ Ref<Tensor> borrow(char* data, const Geometry& geometry, bool read_only, const p
 py::array to_numpy(const Ref<Tensor>& tensor, const py::dtype& dtype) {
   const Array array = tensor->array;
   const Geometry& geometry = array.layout->geometry;
+  if (array.layout->device) throw py::type_error("numpy: the tensor is on a GPU; use tensor.cpu().numpy()");
   if (dtype.itemsize() != item_size(geometry.dtype)) throw py::type_error("the dtypes differ in size");
   std::vector<py::ssize_t> sizes(geometry.sizes, geometry.sizes + geometry.rank), strides;
   for (int dim = 0; dim < geometry.rank; ++dim) strides.push_back(geometry.strides[dim] * dtype.itemsize());
@@ -89,7 +90,9 @@ py::object export_as(const Array& array) {
   Geometry& geometry = array.layout->geometry;
   const uint8_t code = kTypeCodes[static_cast<int>(geometry.dtype)], bits = 8 * item_size(geometry.dtype);
   Managed managed{};
-  managed.tensor = {array.data(), kHostDevice, 0, geometry.rank, code, bits, 1, geometry.sizes, geometry.strides, 0};
+  const int32_t device = array.layout->device, type = device ? kCudaDevice : kHostDevice;
+  managed.tensor = {array.data(), type, std::max(device - 1, 0), geometry.rank,    code,
+                    bits,         1,    geometry.sizes,          geometry.strides, 0};
   if constexpr (std::is_same_v<Managed, Versioned>) {
     managed.flags = array.storage->read_only ? kReadOnlyFlag : 0;
   } else if (array.storage->read_only) {
@@ -110,7 +113,7 @@ py::object export_as(const Array& array) {
 }
 
 template <class Managed>
-Ref<Tensor> import_as(PyObject* capsule) {
+Ref<Tensor> import_as(PyObject* capsule, const py::function& open_gpu) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName));
   bool read_only = false;
   if constexpr (std::is_same_v<Managed, Versioned>) {
@@ -118,7 +121,10 @@ Ref<Tensor> import_as(PyObject* capsule) {
     read_only = managed->flags & kReadOnlyFlag;
   }
   const Description& source = managed->tensor;
-  if (source.device_type != kHostDevice) throw py::buffer_error("from_dlpack: the memory is not on the CPU");
+  const int device = source.device_type == kCudaDevice ? open_gpu(source.device_id).cast<int>() : 0;
+  if (!device && source.device_type != kHostDevice && source.device_type != kPinnedHostDevice) {
+    throw py::buffer_error("from_dlpack: the memory is neither on the CPU nor on a CUDA GPU");
+  }
   int code = 0;
   while (code < kDTypes && (kTypeCodes[code] != source.code || 8 * item_size(DType(code)) != source.bits)) ++code;
   if (code == kDTypes || source.lanes != 1) throw py::buffer_error("from_dlpack: the dtype is not supported");
@@ -133,7 +139,7 @@ Ref<Tensor> import_as(PyObject* capsule) {
     auto* taken = static_cast<Managed*>(pointer);
     if (taken->deleter) taken->deleter(taken);
   });
-  return borrow(static_cast<char*>(source.data) + source.byte_offset, geometry, read_only, owner);
+  return borrow(static_cast<char*>(source.data) + source.byte_offset, geometry, read_only, owner, device);
 }
 
 }  // namespace
@@ -144,9 +150,9 @@ void bind_exchange(py::module_& module) {
   module.def("to_dlpack", [](const Ref<Tensor>& tensor, bool versioned) {
     return versioned ? export_as<Versioned>(tensor->array) : export_as<Unversioned>(tensor->array);
   });
-  module.def("from_dlpack", [](const py::handle& capsule) {
-    if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName)) return import_as<Versioned>(capsule.ptr());
-    if (PyCapsule_IsValid(capsule.ptr(), Unversioned::kName)) return import_as<Unversioned>(capsule.ptr());
+  module.def("from_dlpack", [](const py::handle& capsule, const py::function& open_gpu) {
+    if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName)) return import_as<Versioned>(capsule.ptr(), open_gpu);
+    if (PyCapsule_IsValid(capsule.ptr(), Unversioned::kName)) return import_as<Unversioned>(capsule.ptr(), open_gpu);
     throw py::type_error("from_dlpack: expected an array that supports DLPack, or a capsule not used before");
   });
 }

@@ -52,8 +52,8 @@ void bind_cpu(py::module_& module) {
   module.def("set_threads", pool::set_threads);
   module.def("empty_cache", allocator::empty_cache);
   module.def("memory_usage", [] {
-    const allocator::Usage usage = allocator::usage();
-    return std::tuple(usage.allocated, usage.peak, usage.reserved);
+    const Usage usage = allocator::usage();
+    return std::tuple(usage.allocated, usage.peak, allocator::reserved());
   });
 }
 
@@ -67,7 +67,10 @@ void bind_modes(py::module_& module) {
   module.def("is_grad_enabled", [] { return modes.grad; });
   module.def("swap_grad_mode", [](bool enabled) { return std::exchange(modes.grad, enabled); });
   module.def("autocast_dtype", [] { return given(modes.autocast ? modes.autocast : Py_None); });
-  module.def("swap_autocast", [](const py::object& dtype) { return swap_mode(modes.autocast, dtype); });
+  module.def("swap_autocast", [](const std::optional<py::tuple>& dtypes) {
+    if (dtypes && dtypes->size() != 2) throw py::value_error("autocast has a dtype for the CPU and one for GPUs");
+    return swap_mode(modes.autocast, dtypes ? py::object(*dtypes) : py::none());
+  });
   module.def("swap_tracer", [](const py::object& tracer) { return swap_mode(modes.tracer, tracer); });
 }
 
@@ -90,6 +93,7 @@ void bind_registry(py::module_& module) {
     registry.get_item = held(parts["get_item"]);
     registry.restride = held(parts["restride"]);
     registry.conform = held(parts["conform"]);
+    registry.lower = held(parts["lower"]);
     registry.copy_like = held(parts["copy_like"]);
   });
 }
@@ -132,4 +136,5 @@ PYBIND11_MODULE(_native, module) {
   bind_tape(module);
   bind_ops(module);
   bind_exchange(module);
+  bind_gpu(module);
 }

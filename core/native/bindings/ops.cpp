@@ -7,7 +7,7 @@ namespace wherry {
 namespace {
 
 using ParameterRow = std::tuple<py::str, int, py::tuple, bool>;  // name, role, its default if any, mutated
-using StepRow = std::pair<int, py::object>;
+using StepRow = std::tuple<int, py::object, bool>;               // as Plan::Step
 
 void declare(const Ref<Op>& op, const std::string& name, const std::vector<ParameterRow>& parameters, size_t positional,
              const py::function& rule, int differentiable_outputs) {
@@ -31,6 +31,11 @@ void add_derivative(const Ref<Op>& op, const py::function& function, std::vector
   op->declaration->derivatives.push_back(std::move(derivative));
 }
 
+Plan::Step make_step(const StepRow& row) {
+  const auto& [input, plan, kept] = row;
+  return {input, plan_from_capsule(plan.ptr()), kept};
+}
+
 Ref<Plan> make_plan(Plan::Kind kind, const py::sequence& outputs, const std::vector<StepRow>& staging) {
   Ref<Plan> plan = new Plan;
   plan->kind = kind;
@@ -42,17 +47,19 @@ Ref<Plan> make_plan(Plan::Kind kind, const py::sequence& outputs, const std::vec
       entry.layout = as_layout(output.ptr());
     }
   }
-  for (const auto& [input, step] : staging) plan->staging.push_back({input, plan_from_capsule(step.ptr())});
+  for (const StepRow& row : staging) plan->staging.push_back(make_step(row));
   return plan;
 }
 
 py::object kernel_plan(uintptr_t kernel, const py::sequence& outputs, std::vector<int64_t> settings,
-                       const std::vector<StepRow>& staging, const std::optional<StepRow>& preparation, bool pointwise) {
+                       const std::vector<StepRow>& staging, const std::optional<StepRow>& preparation, bool pointwise,
+                       const py::object& owner) {
   Ref<Plan> plan = make_plan(Plan::Native, outputs, staging);
   plan->kernel = reinterpret_cast<Kernel>(kernel);
   plan->pointwise = pointwise;
   plan->settings = std::move(settings);
-  if (preparation) plan->preparation = {preparation->first, plan_from_capsule(preparation->second.ptr())};
+  if (preparation) plan->preparation = make_step(*preparation);
+  plan->function = held(owner);
   return given(plan_to_capsule(plan));
 }
 

@@ -7,8 +7,14 @@
 namespace wherry {
 namespace {
 
+// The dtype that autocast has for the device of the op's first argument, or None.
+PyObject* autocast_dtype(PyObject* const* bound) {
+  const Tensor* first = as_tensor(bound[0]);
+  return PyTuple_GET_ITEM(modes.autocast, first && first->array.layout->device);
+}
+
 Object autocast(const Declaration& op, PyObject* const* bound) {
-  PyObject* stack[kMaxParameters + 1] = {modes.autocast};
+  PyObject* stack[kMaxParameters + 1] = {autocast_dtype(bound)};
   std::copy_n(bound, op.parameters.size(), stack + 1);
   const ModeGuard guard({modes.grad, nullptr, modes.tracer});
   return checked(PyObject_Vectorcall(op.autocast.get(), stack, op.parameters.size() + 1, nullptr));
@@ -34,7 +40,7 @@ Object redirect(const Declaration& op, const Object& function, PyObject* const* 
 Object dispatch(Op& op, PyObject* const* bound) {
   Declaration& declaration = *op.declaration;
   const Modes keys = modes;
-  if (keys.autocast && declaration.autocast) return autocast(declaration, bound);
+  if (keys.autocast && declaration.autocast && autocast_dtype(bound) != Py_None) return autocast(declaration, bound);
 
   Arguments arguments(declaration, bound);
   const Ref<Plan> plan = find_plan(declaration, arguments);

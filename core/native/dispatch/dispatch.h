@@ -8,7 +8,7 @@ namespace wherry {
 // The keys switched on in this thread. Whoever switches one on keeps its object alive.
 struct Modes {
   bool grad;
-  PyObject* autocast;  // a dtype
+  PyObject* autocast;  // a tuple of a dtype or None for the CPU, and the same for GPUs
   PyObject* tracer;    // called as tracer(op, arguments) in place of running the plan
 };
 

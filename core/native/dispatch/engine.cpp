@@ -132,7 +132,7 @@ class Pass {
   void deliver(Visit& visit, int output, Ref<Tensor> gradient) {
     Layout& layout = *visit.node->output(output).array.layout;
     const Layout& given = *gradient->array.layout;
-    if (&given != &layout && (given.geometry.dtype != layout.geometry.dtype || !same_shape(given, layout))) {
+    if (&given != &layout && !same_type(given, layout)) {
       gradient = tensor_from(call(registry.conform, gradient.get(), &layout), "a gradient");
     }
     Ref<Tensor>& total = visit.gradients[output];
@@ -358,7 +358,7 @@ class Pass {
     Tensor* leaf = fills_leaves_ ? leaf_of(*visit) : nullptr;
     if (!leaf || !leaf->requires_grad || leaf->hooks || !leaf->grad) return {};
     const Layout &grad = *leaf->grad->array.layout, &wanted = *visit->node->output(0).array.layout;
-    const bool fits = grad.contiguous && same_shape(grad, wanted) && grad.geometry.dtype == wanted.geometry.dtype;
+    const bool fits = grad.contiguous && same_type(grad, wanted);
     return fits && is_private(*leaf->grad) ? leaf->grad : nullptr;
   }
 

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "dispatch/dispatch.h"
+#include "runtime/registry.h"
 
 namespace wherry {
 namespace {
@@ -63,24 +64,32 @@ Array run_step(const Plan::Step& step, const Arguments& arguments) {
   return result;
 }
 
-// A weight that training rewrites at every step is never asked for twice at one version, so it gets no copy.
-Ref<Storage> prepared_copy(const Plan::Step& step, const Arguments& arguments) {
+// A weight that training rewrites at every step is never asked for twice at one version, so it gets no copy unless
+// the kernel needs one.
+Ref<Storage> prepared_copy(const Plan::Step& step, const Arguments& arguments, bool needed) {
   const Array& source = arguments.inputs[step.input].array;
   Storage& storage = *source.storage;
-  if (storage.written_unseen()) return {};
+  if (storage.written_unseen()) return needed ? run_step(step, arguments).storage : Ref<Storage>();
+  const uint64_t era = storage.pool ? gpu::era : 0;
   auto is_current = [&] {
     const PreparedCopy* known = storage.prepared.get();
-    return known && known->version == storage.version && known->offset == source.offset &&
+    return known && known->version == storage.version && known->offset == source.offset && known->era == era &&
            known->kernel == step.plan->kernel && known->settings == step.plan->settings;
   };
   if (!is_current()) {
-    storage.prepared.reset(new PreparedCopy{storage.version, source.offset, step.plan->kernel, step.plan->settings});
-    return {};
+    storage.prepared.reset(
+        new PreparedCopy{storage.version, source.offset, step.plan->kernel, step.plan->settings, era});
+    if (!needed) return {};
   }
   if (storage.prepared->copy) return storage.prepared->copy;
   Ref<Storage> copy = run_step(step, arguments).storage;
   if (is_current()) storage.prepared->copy = copy;
   return copy;
+}
+
+Array stage(const Plan::Step& step, const Arguments& arguments) {
+  if (!step.kept) return run_step(step, arguments);
+  return {prepared_copy(step, arguments, true), step.plan->outputs[0].layout};
 }
 
 // Copies the inputs that a write to `target` would change before they are read.
@@ -93,7 +102,11 @@ void separate_from(const Array& target, bool pointwise, Arguments& arguments) {
     const bool in_step = pointwise && data == first && array.layout.get() == target.layout.get();
     if (in_step || data >= last || data + array.layout->bytes() <= first) continue;
     Array copy = Array::empty(array.layout.get());
-    std::memcpy(copy.data(), data, array.layout->bytes());
+    if (const int device = array.layout->device) {
+      gpu::copy(device, copy.data(), data, array.layout->bytes());
+    } else {
+      std::memcpy(copy.data(), data, array.layout->bytes());
+    }
     array = std::move(copy);
   }
 }
@@ -124,7 +137,8 @@ Object run_kernel(const Plan& plan, Arguments& arguments) {
       results.push_back(Py_None);
     }
   }
-  const Ref<Storage> prepared = plan.preparation.plan ? prepared_copy(plan.preparation, arguments) : Ref<Storage>();
+  const Ref<Storage> prepared =
+      plan.preparation.plan ? prepared_copy(plan.preparation, arguments, false) : Ref<Storage>();
 
   for (const Input& input : arguments.inputs) operands.push_back(operand_of(input));
   for (size_t i = 0; i < results.size(); ++i) {
@@ -151,6 +165,16 @@ Object run_view(const Plan& plan, Arguments& arguments) {
   return Object::adopt(as_object(view.release()));
 }
 
+Plan* lower(const Object& planned, const Arguments& arguments) {
+  if (planned.get() == Py_None) return new Plan;
+  const Object operands = checked(PyTuple_New(arguments.inputs.size()));
+  for (size_t i = 0; i < arguments.inputs.size(); ++i) {
+    PyTuple_SET_ITEM(operands.get(), i, new_reference_or_none(arguments.inputs[i].array.layout));
+  }
+  const Object name = checked(PyUnicode_FromString(arguments.op.name.c_str()));
+  return new Plan(*plan_from_capsule(call(registry.lower, name.get(), planned.get(), operands.get()).get()));
+}
+
 }  // namespace
 
 Plan* plan_from_capsule(PyObject* capsule) {
@@ -175,7 +199,7 @@ Ref<Plan> find_plan(Declaration& op, const Arguments& arguments) {
 
   Object layouts = arguments.for_rule();
   const Object planned = checked(PyObject_Call(op.rule.get(), layouts.get(), nullptr));
-  Ref<Plan> plan = planned.get() == Py_None ? new Plan : new Plan(*plan_from_capsule(planned.get()));
+  Ref<Plan> plan = lower(planned, arguments);
   plan->references = 1;
   plan->key.assign(arguments.key.begin(), arguments.key.end());
   plan->key_owners = std::move(layouts);
@@ -185,7 +209,8 @@ Ref<Plan> find_plan(Declaration& op, const Arguments& arguments) {
   for (const Plan::Output& output : plan->outputs) {
     plan->slow |= output.layout && output.layout->geometry.numel >= kSlowElements;
   }
-  for (const Plan::Step& step : plan->staging) step.plan->slow = plan->slow;
+  plan->slow &= plan->kernel != gpu::run;  // which only queues work
+  for (const Plan::Step& step : plan->staging) step.plan->slow = plan->slow && step.plan->kernel != gpu::run;
   if (op.plans.size() >= kPlansPerOp) std::exchange(op.plans, {});
   return op.plans[hash] = plan;
 }
@@ -196,7 +221,7 @@ Object execute(const Plan& plan, Arguments& arguments) {
     const ModeGuard guard({false, nullptr, nullptr});
     return checked(PyObject_Vectorcall(plan.function.get(), arguments.bound, arguments.op.parameters.size(), nullptr));
   }
-  for (const Plan::Step& step : plan.staging) arguments.inputs[step.input].array = run_step(step, arguments);
+  for (const Plan::Step& step : plan.staging) arguments.inputs[step.input].array = stage(step, arguments);
   return plan.kind == Plan::View ? run_view(plan, arguments) : run_kernel(plan, arguments);
 }
 

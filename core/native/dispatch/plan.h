@@ -1,4 +1,4 @@
-// How to compute an op for one combination of layouts and attributes. See Plan in wherry/_op.py.
+// How to compute an op for one combination of layouts and attributes. See wherry/_plans.py.
 #pragma once
 
 #include <vector>
@@ -17,13 +17,14 @@ struct Plan : Counted {
   struct Step {
     int input;
     Ref<Plan> plan;  // of one input and one output
+    bool kept;       // the copy stays with the input's storage for as long as that is unchanged
   };
 
   std::vector<Output> outputs;
   Kernel kernel = nullptr;
   std::vector<int64_t> settings;
   int64_t shift = 0;          // View: from the input's first element
-  Object function;            // Library
+  Object function;            // Library; otherwise whatever the settings point into
   std::vector<Step> staging;  // inputs that are first copied to another layout
   Step preparation{};         // a form of one input that is worth keeping while that input stays the same
   bool pointwise = false;     // an input that lies exactly where the output does may be read in place

@@ -119,9 +119,8 @@ int set_grad(PyObject* object, PyObject* value, void*) {
   return guarded([&] {
     Tensor* grad = !value || value == Py_None ? nullptr : expect_tensor(value, "grad");
     const Layout& layout = *self(object).array.layout;
-    if (grad && (value == object || !same_shape(*grad->array.layout, layout) ||
-                 grad->array.layout->geometry.dtype != layout.geometry.dtype)) {
-      fail(PyExc_RuntimeError, "grad must be another tensor of the same shape and dtype");
+    if (grad && (value == object || !same_type(*grad->array.layout, layout))) {
+      fail(PyExc_RuntimeError, "grad must be another tensor of the same shape, dtype and device");
     }
     self(object).grad = grad;
     return 0;

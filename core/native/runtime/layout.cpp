@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "runtime/gpu.h"
 #include "runtime/registry.h"
 
 namespace wherry {
@@ -125,14 +126,30 @@ PyGetSetDef properties[] = {
     GETTER("span", PyLong_FromLongLong(layout.span)),
     GETTER("contiguous", PyBool_FromLong(layout.contiguous)),
     GETTER("dense", PyBool_FromLong(layout.dense)),
+    GETTER("device", PyLong_FromLong(layout.device)),
     GETTER("is_number", PyBool_FromLong(layout.is_number)),
     {},
 };
 
+PyObject* on_device(PyObject* object, PyObject* number) {
+  return guarded([&] {
+    const int64_t device = checked_integer(number);
+    if (device < 0 || device >= gpu::kMaxDevices) fail(PyExc_ValueError, "there is no such device");
+    return device == self(object).device ? Py_NewRef(object)
+                                         : as_object(intern(self(object).geometry, device).release());
+  });
+}
+
+PyMethodDef methods[] = {{"on", on_device, METH_O}, {}};
+
 }  // namespace
 
 void create_layout_type() {
-  PyType_Slot slots[] = {slot(Py_tp_new, construct), slot(Py_tp_dealloc, dealloc), {Py_tp_getset, properties}, {}};
+  PyType_Slot slots[] = {slot(Py_tp_new, construct),
+                         slot(Py_tp_dealloc, dealloc),
+                         {Py_tp_getset, properties},
+                         {Py_tp_methods, methods},
+                         {}};
   layout_type = create_type("wherry._native.Layout", sizeof(Layout), 0, slots);
 }
 
@@ -184,6 +201,10 @@ Layout* number_layout(DType dtype) {
 bool same_shape(const Layout& a, const Layout& b) {
   const Geometry &x = a.geometry, &y = b.geometry;
   return std::equal(x.sizes, x.sizes + x.rank, y.sizes, y.sizes + y.rank);
+}
+
+bool same_type(const Layout& a, const Layout& b) {
+  return a.geometry.dtype == b.geometry.dtype && a.device == b.device && same_shape(a, b);
 }
 
 PyObject* shape_of(Layout& layout) {

@@ -10,7 +10,7 @@ namespace wherry {
 struct Layout {
   PyObject_HEAD
   Geometry geometry;
-  int device;    // 0 is the CPU
+  int device;    // 0 is the CPU, and a GPU is one more than its index
   int64_t span;  // elements from the first to the last, gaps included
   bool contiguous;
   bool dense;      // contiguous in some order of the dimensions
@@ -32,7 +32,8 @@ void set_contiguous_strides(Geometry& geometry);
 void append_dimension(Geometry& geometry, int64_t size, int64_t stride);
 Layout* number_layout(DType dtype);
 bool same_shape(const Layout& a, const Layout& b);
-PyObject* shape_of(Layout& layout);  // borrowed
+bool same_type(const Layout& a, const Layout& b);  // shape, dtype and device
+PyObject* shape_of(Layout& layout);                // borrowed
 PyObject* strides_of(const Layout& layout);
 Layout* as_layout(PyObject* object);
 

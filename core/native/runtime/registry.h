@@ -17,8 +17,9 @@ struct Registry {
   Object index;      // (tensor, key): the op behind basic indexing
   Object get_item;   // (tensor, key): any other indexing
   Object restride;   // (base, layout, offset): the op that gives a stale view its history
-  Object conform;    // (gradient, layout): sums and casts a gradient to fit its tensor
+  Object conform;    // (gradient, layout): sums, casts and moves a gradient to fit its tensor
   Object copy_like;  // (gradient, layout): a copy with a leaf's strides
+  Object lower;      // (op's name, what its rule returned, the operands' layouts): the plan for their device
 };
 
 // Never destroyed: its objects would be released after the interpreter is gone.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/allocator.h"
+#include "runtime/gpu.h"
 #include "runtime/layout.h"
 
 namespace wherry {
@@ -17,12 +18,14 @@ struct PreparedCopy {
   int64_t offset;
   Kernel kernel;
   std::vector<int64_t> settings;
-  Ref<Storage> copy;  // null until the same version has been asked for twice
+  uint64_t era;       // see gpu::era
+  Ref<Storage> copy;  // on the CPU, null until the same version has been asked for twice
 };
 
 struct Storage : Counted {
-  char* data;  // null while released
+  gpu::Pool* pool = nullptr;  // where the memory is from, if from a GPU
   const int64_t bytes;
+  char* data;            // null while released
   uint64_t version = 0;  // counts writes
   int exports = 0;       // NumPy arrays and DLPack consumers, which write unseen
   int running = 0;       // kernels that use it right now
@@ -31,11 +34,14 @@ struct Storage : Counted {
   std::unique_ptr<PreparedCopy> prepared;
   Ref<Storage> original;  // set in a read-only copy that stands in for a view of it, for as long as that is unchanged
   uint64_t original_version = 0;
+  Object companion;  // dies with the storage
 
-  explicit Storage(int64_t bytes) : data(allocator::allocate(bytes)), bytes(bytes) {}
-  Storage(char* data, int64_t bytes, Object owner) : data(data), bytes(bytes), owner(std::move(owner)) {}
+  Storage(int64_t bytes, int device)
+      : pool(device ? &gpu::current_pool(device) : nullptr), bytes(bytes), data(allocate()) {}
+  Storage(char* data, int64_t bytes, Object owner) : bytes(bytes), data(data), owner(std::move(owner)) {}
   ~Storage() {
-    if (data && !owner) allocator::release(data, bytes);
+    companion = {};  // before the memory can be handed out again
+    if (!owner) give_back();
   }
 
   bool written_unseen() const { return exports || owner; }
@@ -45,13 +51,25 @@ struct Storage : Counted {
   // Gives the memory back while tensors, saved ones too, keep pointing here.
   void release() {
     if (owner || exports || running) fail(PyExc_RuntimeError, "release: the memory is shared or in use");
-    if (data) allocator::release(std::exchange(data, nullptr), bytes);
+    companion = {};
+    give_back();
     prepared.reset();
   }
 
   // Allocates released memory again. The caller restores its contents.
   void refill() {
-    if (!data) data = allocator::allocate(bytes);
+    if (data) return;
+    if (pool) pool = &gpu::current_pool(pool->device);
+    data = allocate();
+  }
+
+ private:
+  char* allocate() const { return pool ? gpu::allocate(*pool, bytes) : allocator::allocate(bytes); }
+
+  void give_back() {
+    if (!data) return;
+    pool ? gpu::release(*pool, data, bytes) : allocator::release(data, bytes);
+    data = nullptr;
   }
 };
 
@@ -61,7 +79,7 @@ struct Array {
   Ref<Layout> layout;
   int64_t offset = 0;  // in elements
 
-  static Array empty(Layout* layout) { return {new Storage(layout->bytes()), layout}; }
+  static Array empty(Layout* layout) { return {new Storage(layout->bytes(), layout->device), layout}; }
 
   char* data() const {
     if (!storage->data && storage->bytes) fail(PyExc_RuntimeError, "this tensor's storage has been released");

@@ -9,18 +9,26 @@ from typing import Any
 import numpy as np
 
 from . import _dtypes, _native
-from ._dtypes import DeviceLike, float32, from_numpy_dtype, int64, require_cpu
+from ._dtypes import DeviceLike, device_code, float32, from_numpy_dtype, int64
 from ._dtypes import dtype as DType
-from ._ops.copies import allocate, convert, filled
+from ._native import Layout
+from ._op import op
+from ._ops.copies import allocate, convert, filled, on_device
+from ._plans import Plan, kernel, library
 from ._shapes import Shape, like, sizes_of
 from ._tensor import Tensor, function, method
 
 _PYTHON_DEFAULTS = {np.dtype(float): float32, np.dtype(complex): _dtypes.complex64}
+_DLPACK_CUDA = 2
+
+
+def _place(device: DeviceLike, otherwise: Tensor) -> int:
+    return otherwise._layout.device if device is None else device_code(device)
 
 
 def finish(tensor: Tensor, device: DeviceLike, requires_grad: bool) -> Tensor:
     if device is not None:
-        require_cpu(device)
+        tensor = on_device(tensor, device_code(device))
     if requires_grad:
         tensor.requires_grad = True
     return tensor
@@ -36,8 +44,15 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
 
 @function
 def from_dlpack(source: Any) -> Tensor:
-    """A tensor on the memory of any CPU array that supports DLPack."""
-    return _native.from_dlpack(source.__dlpack__(max_version=(1, 0)) if hasattr(source, "__dlpack__") else source)
+    """A tensor on the memory of any array, on the CPU or a GPU, that supports DLPack."""
+    if hasattr(source, "__dlpack__"):
+        (kind, index), options = source.__dlpack_device__(), {}
+        if kind == _DLPACK_CUDA:
+            from .cuda import current_stream
+
+            options["stream"] = current_stream(index).cuda_stream or 1  # DLPack's number for the default stream
+        source = source.__dlpack__(max_version=(1, 0), **options)
+    return _native.from_dlpack(source, device_code)
 
 
 def _brings_dtype(data: Any) -> bool:
@@ -95,25 +110,25 @@ def is_tensor(obj: Any) -> bool:
 
 
 def family(name: str, make: Callable[..., Tensor], *, has_new: bool = True) -> tuple[Callable[..., Tensor], ...]:
-    """Offers `name`, `name_like` and `Tensor.new_name` for make(shape, dtype, strides=None, **options)."""
+    """Offers `name`, `name_like` and `Tensor.new_name` for make(shape, dtype, strides, device, **options)."""
 
     def plain(
         *size: Any, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False, **options: Any
     ) -> Tensor:
         shape = options.pop("size") if not size and "size" in options else sizes_of(size)
-        return finish(make(shape, dtype or float32, **options), device, requires_grad)
+        return finish(make(shape, dtype or float32, None, device_code(device), **options), None, requires_grad)
 
     def alike(
         input: Tensor, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
     ) -> Tensor:
         layout = input._layout
         strides = None if layout.contiguous else like(layout).strides
-        return finish(make(layout.shape, dtype or layout.dtype, strides), device, requires_grad)
+        return finish(make(layout.shape, dtype or layout.dtype, strides, _place(device, input)), None, requires_grad)
 
     def new(
         self: Tensor, *size: Any, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
     ) -> Tensor:
-        return finish(make(sizes_of(size), dtype or self.dtype), device, requires_grad)
+        return finish(make(sizes_of(size), dtype or self.dtype, None, _place(device, self)), None, requires_grad)
 
     plain.__name__, alike.__name__, new.__name__ = name, f"{name}_like", f"new_{name}"
     function(plain)
@@ -124,8 +139,8 @@ def family(name: str, make: Callable[..., Tensor], *, has_new: bool = True) -> t
 
 
 empty, empty_like = family("empty", allocate)
-zeros, zeros_like = family("zeros", lambda shape, dtype, strides=None: filled(0, shape, dtype, strides))
-ones, ones_like = family("ones", lambda shape, dtype, strides=None: filled(1, shape, dtype, strides))
+zeros, zeros_like = family("zeros", lambda shape, dtype, strides, device: filled(0, shape, dtype, strides, device))
+ones, ones_like = family("ones", lambda shape, dtype, strides, device: filled(1, shape, dtype, strides, device))
 
 
 @function
@@ -135,7 +150,7 @@ def full(
     dtype = (
         dtype or {bool: _dtypes.bool, int: int64, float: float32}.get(type(fill_value)) or as_tensor(fill_value).dtype
     )
-    return finish(filled(fill_value, size, dtype), device, requires_grad)
+    return finish(filled(fill_value, size, dtype, None, device_code(device)), device, requires_grad)
 
 
 @function
@@ -148,7 +163,9 @@ def full_like(
     requires_grad: bool = False,
 ) -> Tensor:
     return finish(
-        filled(fill_value, input.shape, dtype or input.dtype, like(input._layout).strides), device, requires_grad
+        filled(fill_value, input.shape, dtype or input.dtype, like(input._layout).strides, _place(device, input)),
+        device,
+        requires_grad,
     )
 
 
@@ -162,14 +179,22 @@ def new_full(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    return finish(filled(fill_value, size, dtype or self.dtype), device, requires_grad)
+    return finish(filled(fill_value, size, dtype or self.dtype, None, _place(device, self)), device, requires_grad)
 
 
 @method
 def new_tensor(
     self: Tensor, data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad)
+    return tensor(
+        data, dtype=dtype or self.dtype, device=self.device if device is None else device, requires_grad=requires_grad
+    )
+
+
+@op(name="counting", differentiable=0)
+def _counting(count: int, device: int) -> Plan:
+    output = Layout((count,), int64).on(device)
+    return kernel("counting", [output]) if device else library(lambda *_: np.arange(count), output)
 
 
 @function
@@ -187,11 +212,11 @@ def arange(
     if step == 0 or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"arange: the step must lead from start to end, got {start}, {end} and {step}")
     if isinstance(start + end + step, int):
-        result = from_numpy(np.arange(start, end, step, dtype=np.int64)).to(dtype or int64)
+        count, wide, usual = len(range(start, end, step)), int64, int64
     else:
-        result = convert(
-            from_numpy(start + step * np.arange(math.ceil((end - start) / step), dtype=np.float64)), dtype or float32
-        )
+        count, wide, usual = math.ceil((end - start) / step), _dtypes.float64, float32
+    result = _counting(count, device_code(device)).to(wide)
+    result = (result if (start, step) == (0, 1) else result * step + start).to(dtype or usual)
     return finish(result, device, requires_grad)
 
 
@@ -214,7 +239,7 @@ def linspace(
 def eye(
     n: int, m: int | None = None, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    result = filled(0, (n, n if m is None else m), dtype or float32)
+    result = filled(0, (n, n if m is None else m), dtype or float32, None, device_code(device))
     result.as_strided((min(result.shape),), (result.shape[1] + 1,)).fill_(1)
     return finish(result, device, requires_grad)
 
@@ -268,16 +293,20 @@ Tensor.__new__ = staticmethod(_new_tensor)  # type: ignore[assignment]
 
 
 def _rebuild(
-    kind: type[Tensor], array: np.ndarray[Any, Any], requires_grad: bool, attributes: dict[str, Any]
+    kind: type[Tensor],
+    array: np.ndarray[Any, Any],
+    requires_grad: bool,
+    attributes: dict[str, Any],
+    device: str = "cpu",
 ) -> Tensor:
-    result = _native.TensorBase.__new__(kind, tensor(array))
+    result = _native.TensorBase.__new__(kind, tensor(array, device=device))
     result.__dict__.update(attributes)
     return result.requires_grad_(requires_grad)
 
 
 @method
 def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
-    return _rebuild, (type(self), self.numpy(force=True), self.requires_grad, self.__dict__)
+    return _rebuild, (type(self), self.numpy(force=True), self.requires_grad, self.__dict__, str(self.device))
 
 
 @method

@@ -168,9 +168,22 @@ CPU: device = device("cpu")
 DeviceLike = str | device | None
 
 
-def require_cpu(place: DeviceLike) -> None:
-    if place is not None and place is not CPU and device(place).type != "cpu":
-        raise RuntimeError(f"the device {str(place)!r} is not available: this version of Wherry runs on the CPU only")
+@functools.cache
+def device_of(code: int) -> device:
+    """From the number that a layout has for it."""
+    return device("cuda", code - 1) if code else CPU
+
+
+def device_code(place: DeviceLike | int) -> int:
+    """The reverse. It opens a GPU that is named for the first time, or says why it cannot."""
+    if place is None or place is CPU or place == "cpu":
+        return 0
+    place = device("cuda", place) if isinstance(place, int) else device(place)
+    if place.type == "cpu":
+        return 0
+    from .cuda._devices import gpu
+
+    return gpu(place.index).code
 
 
 class memory_format(enum.Enum):

@@ -103,15 +103,27 @@ class autocast(_Mode):
     """Runs matrix products and attention in a 16-bit dtype, and losses in float32."""
 
     def __init__(self, device_type: str, dtype: DType | None = None, enabled: bool = True) -> None:
-        dtype = dtype or bfloat16
+        on_gpu = device(device_type).type == "cuda"
+        dtype = dtype or (float16 if on_gpu else bfloat16)
         if enabled and dtype not in (bfloat16, float16):
             raise ValueError(f"autocast: the dtype must be bfloat16 or float16, got {dtype}")
-        on_cpu = device(device_type).type == "cpu"
-        super().__init__(_native.swap_autocast if on_cpu else lambda _: None, dtype if enabled else None)
+
+        def swap(own: DType | None) -> DType | None:
+            dtypes = list(_native.autocast_dtype() or (None, None))
+            outer, dtypes[on_gpu] = dtypes[on_gpu], own
+            _native.swap_autocast((dtypes[0], dtypes[1]) if any(dtypes) else None)
+            return outer
+
+        super().__init__(swap, dtype if enabled else None)
+
+
+def autocast_dtype(on_gpu: bool) -> DType | None:
+    dtypes = _native.autocast_dtype()
+    return dtypes and dtypes[on_gpu]
 
 
 def is_autocast_enabled(device_type: str = "cpu") -> bool:
-    return device_type == "cpu" and _native.autocast_dtype() is not None
+    return autocast_dtype(device(device_type).type == "cuda") is not None
 
 
 class tracing(_Mode):

@@ -37,9 +37,11 @@ def set_printoptions(
 
 @method
 def __repr__(self: Tensor) -> str:
-    values: Any = self.detach()
+    values: Any = self.detach().cpu()
     array = (values.float() if self.dtype is _dtypes.bfloat16 else values).numpy()
     parts = [np.array2string(array, **_options, separator=", ", prefix=_PREFIX, floatmode="maxprec_equal")]
+    if self.is_cuda:
+        parts.append(f"device={str(self.device)!r}")
     if not self.numel() and self.ndim != 1:
         parts.append(f"size={tuple(self.shape)}")
     if self.dtype not in _UNSAID or (not self.numel() and self.dtype is not _dtypes.float32):

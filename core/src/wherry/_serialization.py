@@ -17,7 +17,7 @@ import numpy as np
 
 from . import _dtypes
 from ._creation import tensor
-from ._dtypes import DeviceLike, dtype_named, require_cpu
+from ._dtypes import DeviceLike, device_code, device_of, dtype_named
 from ._ops.complex_numbers import view_as_complex, view_as_real
 from ._tensor import Tensor, function
 from .files import write_safetensors
@@ -63,7 +63,7 @@ class _Encoder:
             while name in self.arrays or name == "__metadata__":
                 name += "'"
             self._names[identity] = name
-            self.arrays[name] = value.detach().contiguous().numpy()
+            self.arrays[name] = value.detach().contiguous().cpu().numpy()
         return self._names[identity]
 
 
@@ -97,7 +97,7 @@ def save(obj: Any, f: File) -> None:
     write_safetensors(f, encoder.arrays, metadata)
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, device: DeviceLike) -> Any:
     import safetensors
 
     _dtypes.bfloat16.numpy  # noqa: B018  (makes the dtype known to NumPy)
@@ -105,24 +105,27 @@ def _read(path: Path) -> Any:
         metadata = file.metadata() or {}
         if int(metadata.get("wherry.version", FORMAT_VERSION)) > FORMAT_VERSION:
             raise ValueError("it was written by a newer version of Wherry")
-        tensors = {name: tensor(file.get_tensor(name)) for name in file.offset_keys()}
+        tensors = {name: tensor(file.get_tensor(name), device=device) for name in file.offset_keys()}
     return _decode(json.loads(metadata["wherry.structure"]), tensors) if "wherry.structure" in metadata else tensors
 
 
 @function
 def load(f: File, map_location: DeviceLike = None, *, weights_only: bool = True) -> Any:
-    """Loads what `save` wrote, or any safetensors file as a dict. It never runs code, whatever `weights_only` is."""
+    """Loads what `save` wrote, or any safetensors file as a dict. It never runs code, whatever `weights_only` is.
+
+    Tensors come back on `map_location`, or else on the CPU.
+    """
     import tempfile
 
     import safetensors
 
-    require_cpu(map_location)
+    device = device_of(device_code(map_location))
     try:
         if isinstance(f, str | os.PathLike):
-            return _read(Path(f))
+            return _read(Path(f), device)
         with tempfile.NamedTemporaryFile() as copy:  # the library reads metadata only from a path
             copy.write(f.read())
             copy.flush()
-            return _read(Path(copy.name))
+            return _read(Path(copy.name), device)
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"load: {f} is not a whole safetensors file that Wherry can read: {error}") from None

@@ -1,6 +1,7 @@
 """Every environment variable that Wherry reads."""
 
 import os
+from pathlib import Path
 
 
 def instruction_set() -> str | None:
@@ -14,3 +15,9 @@ def threads() -> int | None:
     if text and not (text.isdecimal() and int(text) > 0):
         raise ValueError(f"WHERRY_THREADS must be a positive whole number, got {text!r}")
     return int(text) if text else None
+
+
+def cache_folder() -> Path:
+    """WHERRY_CACHE: where compiled code is kept, in place of `wherry` in the user's cache folder."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "wherry"
+    return Path(os.environ.get("WHERRY_CACHE") or usual).expanduser()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from . import _native
-from ._dtypes import CPU, INTEGRAL, device
+from ._dtypes import INTEGRAL, device, device_of
 from ._formulas.language import parameter_names
 from ._shapes import wrap_dim
 
@@ -56,8 +56,13 @@ class Tensor(_Base):
     __module__ = "wherry"
     __array_priority__ = 1000  # so that a NumPy scalar on the left leaves the operation to us
 
-    device: device = CPU
-    is_cuda = False
+    @property
+    def device(self) -> device:
+        return device_of(self._layout.device)
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._layout.device > 0
 
     def size(self, dim: int | None = None) -> Any:
         if dim is None:
@@ -97,7 +102,9 @@ class Tensor(_Base):
     # Leaving the tensor world
 
     def numpy(self, *, force: bool = False) -> np.ndarray[Any, Any]:
-        """The same memory as a NumPy array. bfloat16 becomes `ml_dtypes.bfloat16`."""
+        """The same memory as a NumPy array. bfloat16 becomes `ml_dtypes.bfloat16`. `force` copies from a GPU."""
+        if force and self._layout.device:
+            return self.detach().cpu().numpy()
         if self.requires_grad and not force and _native.is_grad_enabled():
             raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
         return _native.to_numpy(self, self.dtype.numpy)
@@ -110,12 +117,17 @@ class Tensor(_Base):
     ) -> Any:
         if self.requires_grad:
             raise BufferError("the tensor requires grad; export tensor.detach()")
-        if stream not in (None, -1) or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("a CPU tensor is exported to the CPU, without a stream")
-        return _native.to_dlpack(self.clone() if copy else self, max_version is not None and max_version[0] >= 1)
+        if dl_device not in (None, self.__dlpack_device__()) or not (self.is_cuda or stream in (None, -1)):
+            raise BufferError("a tensor is exported to its own device, and on the CPU without a stream")
+        exported = self.clone() if copy else self
+        if self.is_cuda and stream != -1:
+            from .cuda._streams import hand_over
+
+            hand_over(self.device, stream)
+        return _native.to_dlpack(exported, max_version is not None and max_version[0] >= 1)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0
+        return (2, self._layout.device - 1) if self.is_cuda else (1, 0)
 
     def tolist(self) -> Any:
         return self.numpy(force=True).tolist()
@@ -123,7 +135,7 @@ class Tensor(_Base):
     def item(self) -> Any:
         if self.numel() != 1:
             raise RuntimeError(f"a tensor with {self.numel()} elements cannot be converted to one number")
-        return _native.to_numpy(self, self.dtype.numpy).item()
+        return _native.to_numpy(self.detach().cpu() if self._layout.device else self, self.dtype.numpy).item()
 
     def __bool__(self) -> bool:
         if self.numel() != 1:

@@ -1,4 +1,4 @@
-"""Linear algebra on batches of real matrices, through NumPy's LAPACK."""
+"""Linear algebra on batches of real matrices, through NumPy's LAPACK or CuPy's cuSOLVER."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _or_zeros(grad: Tensor | None, output: Tensor) -> Any:
 
 def _over_gaps(numerator: Tensor, values: Tensor) -> Any:
     """Divides entry (i, j) by values[j] - values[i], and makes the diagonal 0."""
-    diagonal = eye(values.shape[-1]) == 1
+    diagonal = eye(values.shape[-1], device=values.device) == 1
     return (numerator / (values[..., None, :] - values[..., None]).masked_fill(diagonal, 1)).masked_fill(diagonal, 0)
 
 
@@ -92,7 +92,7 @@ def solve(A: Tensor, B: Tensor) -> Tensor:
 
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
     A = A.triu(int(unitriangular)) if upper else A.tril(-unitriangular)
-    A = A + eye(A.shape[-1], dtype=A.dtype) if unitriangular else A
+    A = A + eye(A.shape[-1], dtype=A.dtype, device=A.device) if unitriangular else A
     return _solve(A, B) if left else _solve(A.mT, B.mT).mT
 
 
@@ -232,7 +232,9 @@ def matrix_rank(A: Tensor, *, rtol: float | None = None) -> Tensor:
 
 def matrix_power(A: Tensor, n: int) -> Tensor:
     if n <= 0:
-        return matrix_power(inv(A), -n) if n else eye(A.shape[-1], dtype=A.dtype).expand(A.shape).clone()
+        return (
+            matrix_power(inv(A), -n) if n else eye(A.shape[-1], dtype=A.dtype, device=A.device).expand(A.shape).clone()
+        )
     if n == 1:
         return A.clone()
     half = matrix_power(A @ A, n // 2)

@@ -1,7 +1,8 @@
-"""Prints formulas as C++: one inline function and one exported loop for each formula and type."""
+"""Prints formulas as C++: one inline function and one exported loop for each formula and type, or for a GPU
+one struct."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from . import activations, approximations, catalogue  # noqa: F401  (importing a module declares its formulas)
@@ -15,21 +16,26 @@ _TYPES = {
     "float32": "float",
     "float64": "double",
 }
+Forms = Mapping[str, Callable[[Value], Value]]
+_SPECIAL_VALUES = "".join(
+    f"template <class T> constexpr T {name}() {{ return std::numeric_limits<T>::{standard}(); }}\n"
+    for name, standard in (("infinity", "infinity"), ("not_a_number", "quiet_NaN"))
+)
 _BANNER = "// Printed from wherry/_formulas at build time.\n"
 
 
 def _constant(value: float, type: str) -> str:
     if math.isfinite(value):
         return f"{_TYPES[type]}({value!r})"
-    name = "quiet_NaN" if math.isnan(value) else "infinity"
-    return f"{'-' if value < 0 else ''}std::numeric_limits<{_TYPES[type]}>::{name}()"
+    infinity = f"infinity<{_TYPES[type]}>()"
+    return f"not_a_number<{_TYPES[type]}>()" if math.isnan(value) else "-" * (value < 0) + infinity
 
 
 class _Body:
     """The statements of one function, each assigning a fresh name."""
 
-    def __init__(self, names: dict[Value, str], quick: bool) -> None:
-        self.forms = approximations.FLOAT32 | (approximations.PARTIAL_FLOAT32 if quick else {})
+    def __init__(self, names: dict[Value, str], forms: Forms) -> None:
+        self.forms = forms  # in place of primitives
         self.names = names
         self.lines: list[str] = []
         self.known: dict[str, str] = {}
@@ -61,13 +67,24 @@ class _Body:
         return self.known[expression]
 
 
-def _function(formula: Formula, type: str, quick: bool = False) -> str:
+def _definition(formula: Formula, type: str, forms: Forms, name: str, qualifier: str = "") -> str:
     inputs, result = formula.trace(type)
-    body = _Body(dict(zip(inputs, formula.parameters, strict=True)), quick)
+    body = _Body(dict(zip(inputs, formula.parameters, strict=True)), forms)
     returned = body.name_of(result, type)
-    parameters = ", ".join(f"{_TYPES[type]} {name}" for name in formula.parameters)
-    head = f"[[gnu::always_inline]] inline {_TYPES[result.type]} {formula.name}_{type}{'_quick' * quick}({parameters})"
-    return f"{head} {{\n{''.join(body.lines)}  return {returned};\n}}\n"
+    parameters = ", ".join(f"{_TYPES[type]} {parameter}" for parameter in formula.parameters)
+    return f"{_TYPES[result.type]} {name}({parameters}){qualifier} {{\n{''.join(body.lines)}  return {returned};\n}}\n"
+
+
+def _function(formula: Formula, type: str, quick: bool = False) -> str:
+    forms = approximations.FLOAT32 | (approximations.PARTIAL_FLOAT32 if quick else {})
+    name = f"{formula.name}_{type}{'_quick' * quick}"
+    return f"[[gnu::always_inline]] inline {_definition(formula, type, forms, name)}"
+
+
+def cuda_functor(formula: Formula, type: str) -> str:
+    """A struct named Formula. It uses CUDA's own functions, which are branch-free where that matters."""
+    definition = _definition(formula, type, {}, "operator()", " const")
+    return f"namespace wherry {{\nstruct Formula : primitive {{\n{definition}}};\n}}\n"
 
 
 def _variants() -> Iterator[tuple[Formula, str]]:
@@ -80,7 +97,7 @@ def _has_quick_form(formula: Formula, type: str) -> bool:
 
 
 def header() -> str:
-    functions = "".join(_function(formula, type) for formula, type in _variants())
+    functions = _SPECIAL_VALUES + "".join(_function(formula, type) for formula, type in _variants())
     functions += "".join(_function(*variant, quick=True) for variant in _variants() if _has_quick_form(*variant))
     return f'{_BANNER}#pragma once\n#include "cpu/primitives.h"\nnamespace wherry::formula {{\n{functions}}}\n'
 

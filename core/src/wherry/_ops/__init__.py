@@ -1,6 +1,7 @@
 """The op declarations. Importing this package declares them all and completes the Tensor type."""
 
 from .. import _native
+from .._plans import lower
 from .._tensor import Tensor
 from . import (
     attention,
@@ -42,4 +43,5 @@ _native.register_tensor(
     restride=views.restride,
     conform=reductions.conform,
     copy_like=copies.copy_like,
+    lower=lower,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from itertools import pairwise
 from typing import Any
@@ -11,21 +12,23 @@ from .._dtypes import dtype as DType
 from .._modes import is_grad_enabled
 from .._native import Layout
 from .._op import op
-from .._plans import Plan, kernel, real, staged
+from .._plans import Kernel, Plan, kernel, real, staged
 from .._shapes import describe
 from .._tensor import Tensor
 from ..autograd._engine import pull_back
 from .joins import cat
 from .random import check_randomness, dropout
 
+_HEAD_BYTES_ON_GPU = 512  # the most that its tiles hold
 
-def _by_feature(input: Layout) -> Plan | None:
+
+def _by_feature(input: Layout) -> Kernel | None:
     return None if input.strides[-1] == 1 else staged(input)
 
 
 def _staging(
     query: Layout, key: Layout, value: Layout, offsets: Layout, key_offsets: Layout, streams: Layout | None
-) -> list[Plan | None]:
+) -> list[Kernel | None]:
     return [
         *map(_by_feature, (query, key, value)),
         staged(offsets, int64),
@@ -61,7 +64,11 @@ def attention(
             f"{name}: offsets must be integers, one more than the rows, got {describe(offsets, key_offsets)}"
         )
     check_randomness(name, seed, streams, query.shape[0], p)
-    if query.dtype is float64 or scale <= 0:
+    if (
+        query.dtype is float64
+        or scale <= 0
+        or (query.device and query.shape[2] * query.dtype.itemsize > _HEAD_BYTES_ON_GPU)
+    ):
         return None
     return kernel(
         "attention",
@@ -76,9 +83,10 @@ def _plain(
     query: Tensor, key: Tensor, value: Tensor, offsets: Tensor, key_offsets: Tensor, seed: Any, streams: Any,
     scale: float, causal: bool, p: float,
 ) -> Any:  # fmt: skip
-    from .._creation import arange
+    from .. import _creation
 
     heads, wide = query.shape[1], compute_dtype(query.dtype)
+    arange = functools.partial(_creation.arange, device=query.device)
     shared = arange(heads) // (heads // key.shape[1])
     streams = arange(len(query)) if streams is None else streams.reshape(-1)
     results = [query[:0]]

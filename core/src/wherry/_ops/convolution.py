@@ -12,12 +12,12 @@ from .._dtypes import dtype as DType
 from .._dtypes import float32, float64
 from .._native import Layout
 from .._op import op
-from .._plans import Plan, kernel, staged, staged_as
+from .._plans import Kernel, Plan, kernel, staged, staged_as
 from .._shapes import Shape, channels_last, describe, ordered
 from .._tensor import Tensor
 from ..autograd._engine import pull_back
 from .contractions import einsum
-from .copies import filled
+from .copies import zeros_beside
 from .joins import pad_with
 from .products import lowered, precision_of
 
@@ -53,7 +53,7 @@ def window_settings(image: Shape, output: Shape, taps: Shape, sliding: Any) -> l
 
 
 class _Geometry:
-    def __init__(self, image: Shape, weight: Shape, sliding: Any, groups: int, precision: DType) -> None:
+    def __init__(self, image: Shape, weight: Shape, sliding: Any, groups: int, precision: DType, gpu: int) -> None:
         if groups < 1 or image[1] != weight[1] * groups or weight[0] % groups or 0 in weight:
             raise RuntimeError(
                 f"convolution: the channels must match in {groups} groups, got {tuple(image)} and {tuple(weight)}"
@@ -62,14 +62,15 @@ class _Geometry:
             raise RuntimeError(f"convolution: needs a floating dtype, got {precision}")
         self.output = (image[0], weight[0], *output_sizes("convolution", image, weight[2:], sliding))
         self.settings = [*window_settings(image, self.output, weight[2:], sliding), weight[0], groups, precision.code]
-        self.depthwise = groups == image[1] == weight[0] > 1
+        self.sums = precision if gpu else float32  # the dtype of the gradients
+        self.depthwise = groups == image[1] == weight[0] > 1 and not gpu
         self.kernel = "depthwise" if self.depthwise else "convolution"
         self.weight_order = [2, 3, 1, 0] if self.depthwise else [0, 2, 3, 1]
 
-    def image(self, image: Layout) -> Plan | None:
+    def image(self, image: Layout) -> Kernel | None:
         return staged_as(image, channels_last(image.shape, float32 if self.depthwise else image.dtype))
 
-    def weight(self, weight: Layout) -> Plan | None:
+    def weight(self, weight: Layout) -> Kernel | None:
         return staged_as(weight, ordered(weight.shape, float32 if self.depthwise else weight.dtype, self.weight_order))
 
     def require_output(self, given: Layout) -> None:
@@ -82,7 +83,7 @@ def convolve(
     image: Layout, weight: Layout, bias: Layout | None, sliding: Any, groups: int, precision: DType | None
 ) -> Plan | None:
     precision = precision_of("convolution", precision, image, weight, bias)
-    geometry = _Geometry(image.shape, weight.shape, sliding, groups, precision)
+    geometry = _Geometry(image.shape, weight.shape, sliding, groups, precision, image.device)
     if bias and bias.shape != weight.shape[:1]:
         raise RuntimeError(f"convolution: needs one bias for each output channel, got {describe(bias, weight)}")
     if precision is float64:
@@ -95,27 +96,28 @@ def convolve(
 def convolve_back(
     grad: Layout, weight: Layout, shape: Shape, sliding: Any, groups: int, precision: DType | None
 ) -> Plan | None:
-    """The gradient for an image of this shape, in float32 or wider."""
-    geometry = _Geometry(
-        shape, weight.shape, sliding, groups, precision := precision_of("conv_transpose", precision, grad, weight)
-    )
+    """The gradient for an image of this shape: on the CPU in float32 or wider."""
+    precision = precision_of("conv_transpose", precision, grad, weight)
+    geometry = _Geometry(shape, weight.shape, sliding, groups, precision, grad.device)
     geometry.require_output(grad)
     if precision is float64:
         return None
     inputs = [geometry.image(grad), geometry.weight(weight)]
-    return kernel(f"{geometry.kernel}_image", [channels_last(shape, float32)], geometry.settings, inputs=inputs)
+    return kernel(f"{geometry.kernel}_image", [channels_last(shape, geometry.sums)], geometry.settings, inputs=inputs)
 
 
 @op()
 def correlate(image: Layout, grad: Layout, shape: Shape, sliding: Any, groups: int, precision: DType) -> Plan | None:
     """The gradient for a weight of this shape, as partial sums along a new first dimension."""
-    geometry = _Geometry(image.shape, shape, sliding, groups, precision)
+    geometry = _Geometry(image.shape, shape, sliding, groups, precision, image.device)
     geometry.require_output(grad)
     if precision is float64:
         return None
     pixels, size = grad.numel // shape[0], Layout(shape, float32).numel
     slabs = 1 << (max(1, min(16, _PARTIAL_SUMS // size, pixels // 256)).bit_length() - 1)
     output = ordered((slabs, *shape), float32, [0, 3, 4, 2, 1])
+    if image.device:
+        output = ordered((1, *shape), float32, [0, 1, 3, 4, 2])
     return kernel(
         f"{geometry.kernel}_weight", [output], geometry.settings, inputs=[geometry.image(image), geometry.image(grad)]
     )
@@ -139,16 +141,14 @@ def _plain(image: Tensor, weight: Tensor, bias: Tensor | None, sliding: Any, gro
 
 @convolve_back.plain
 def _(grad: Tensor, weight: Tensor, shape: Shape, sliding: Any, groups: int, precision: Any) -> Any:
-    return pull_back(lambda image: _plain(image, weight, None, sliding, groups), [filled(0, shape, grad.dtype)], grad)[
-        0
-    ]
+    return pull_back(lambda image: _plain(image, weight, None, sliding, groups), [zeros_beside(grad, shape)], grad)[0]
 
 
 @correlate.plain
 def _(image: Tensor, grad: Tensor, shape: Shape, sliding: Any, groups: int, precision: Any) -> Any:
-    return pull_back(lambda weight: _plain(image, weight, None, sliding, groups), [filled(0, shape, grad.dtype)], grad)[
-        0
-    ][None]
+    return pull_back(lambda weight: _plain(image, weight, None, sliding, groups), [zeros_beside(grad, shape)], grad)[0][
+        None
+    ]
 
 
 def _for_weight(image: Tensor, grad: Tensor, weight: Layout, sliding: Any, groups: int, precision: DType | None) -> Any:

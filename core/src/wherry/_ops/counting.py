@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._creation import arange, as_tensor, zeros
+from .._creation import arange, as_tensor
 from .._dtypes import INTEGRAL, int64, promote_types
 from .._native import Layout
 from .._op import op
@@ -44,7 +44,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         )
     weights = input.new_ones((), dtype=int64).expand(len(input)) if weights is None else weights
     bins = max(minlength, int(input.amax()) + 1 if len(input) else 0)
-    return zeros(bins, dtype=weights.dtype).scatter_add_(0, input.long(), weights)
+    return weights.new_zeros(bins).scatter_add_(0, input.long(), weights)
 
 
 @op(name="searchsorted", differentiable=0)
@@ -53,7 +53,7 @@ def _search(sequence: Layout, values: Layout, right: bool) -> Plan:
         raise RuntimeError(f"searchsorted: all but the last sizes must match, got {describe(sequence, values)}")
 
     def search(sequence: Any, values: Any, right: bool) -> Any:
-        result = np.empty(values.shape, np.int64)
+        result = np.empty_like(values, np.int64)
         for line in np.ndindex(sequence.shape[:-1]):
             result[line] = np.searchsorted(sequence[line], values[line], "right" if right else "left")
         return result
@@ -63,7 +63,7 @@ def _search(sequence: Layout, values: Layout, right: bool) -> Plan:
 
 @function
 def searchsorted(sorted_sequence: Tensor, input: Tensor | float, *, right: bool = False) -> Tensor:
-    values = as_tensor(input)
+    values = input if isinstance(input, Tensor) else as_tensor(input, device=sorted_sequence.device)
     dtype = promote_types(sorted_sequence.dtype, values.dtype)
     return _search(sorted_sequence.to(dtype), values.to(dtype), right)
 
@@ -91,7 +91,9 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = No
             raise RuntimeError(
                 f"repeat_interleave: needs {input.shape[dim]} counts from 0, got {describe(repeats._layout)}"
             )
-        return input.index_select(dim, searchsorted(repeats.cumsum(0), arange(int(repeats.sum())), right=True))
+        return input.index_select(
+            dim, searchsorted(repeats.cumsum(0), arange(int(repeats.sum()), device=input.device), right=True)
+        )
     if repeats < 0:
         raise RuntimeError(f"repeat_interleave: the count cannot be negative, got {repeats}")
     spread = input.unsqueeze(dim + 1).expand(*input.shape[: dim + 1], int(repeats), *input.shape[dim + 1 :])

@@ -13,7 +13,7 @@ from .._formulas import activations, catalogue  # noqa: F401  (importing a modul
 from .._formulas.language import FORMULAS, Formula, Kind
 from .._native import Layout
 from .._op import Op, Parameter, Role
-from .._plans import Plan, copying, kernel, loop
+from .._plans import Kernel, Plan, copying, kernel, loop
 from .._shapes import broadcast, describe, expands_to, like
 from .._tensor import Tensor, function, method, public
 from . import complex_numbers
@@ -48,7 +48,7 @@ def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan 
         raise RuntimeError(f"{name}: is not defined for bool tensors; {_NOT_FOR_BOOL[formula.name]}")
 
     compute = computed = compute_dtype(common)
-    result, inputs = common, list[Plan | None]([None] * len(operands))
+    result, inputs = common, list[Kernel | None]([None] * len(operands))
     if formula.kind is Kind.BITWISE and common is _dtypes.bool:
         compute = computed = common
     if formula.kind is Kind.PREDICATE:
@@ -70,7 +70,7 @@ def _plan(formula: Formula, operands: Sequence[Layout], in_place: bool) -> Plan 
     else:
         whole = next((x for x in operands if x.shape == shape and (x.dense or 0 not in x.strides)), None)
         output = like(whole, result) if whole else Layout(shape, result)
-    if output.numel >= _WORTH_TRANSPOSING:
+    if output.numel >= _WORTH_TRANSPOSING and not any(operand.device for operand in operands):
         for index, operand in enumerate(operands):
             if operand.shape == shape and not inputs[index] and _lies_across(operand, output):
                 reordered = like(output, operand.dtype)

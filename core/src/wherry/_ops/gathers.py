@@ -11,7 +11,7 @@ from .._op import Operand, op
 from .._plans import Plan, kernel
 from .._shapes import describe, wrap_dim
 from .._tensor import Tensor, method, public
-from .copies import filled
+from .copies import zeros_beside
 from .indexing import accumulate_widened, in_dtype, require_indices, scatter_kernel
 from .joins import pad_with
 from .writes import on_a_copy
@@ -56,7 +56,7 @@ _scatter_.plain(
 
 def add_by_index(grad: Tensor, layout: Layout, dim: int, index: Tensor) -> Any:
     """The gradient of anything that picked `index` along `dim`."""
-    return _scatter_(filled(0, layout.shape, grad.dtype), dim, index, grad, True)
+    return _scatter_(zeros_beside(grad, layout.shape), dim, index, grad, True)
 
 
 gather.derive(input=lambda grad, input_layout, dim, index: add_by_index(grad, input_layout, dim, index))

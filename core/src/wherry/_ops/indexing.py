@@ -13,11 +13,11 @@ from .._dtypes import compute_dtype, int64
 from .._dtypes import dtype as DType
 from .._native import Layout
 from .._op import Layouts, op
-from .._plans import Plan, kernel, library, loop, staged, widened
+from .._plans import Kernel, Plan, kernel, library, loop, staged, widened
 from .._shapes import Shape, broadcast, describe, expands_to, split_at, wrap_dim
 from .._tensor import Tensor, method, public
 from .complex_numbers import complex
-from .copies import filled
+from .copies import on_device, zeros_beside
 from .joins import stack
 from .views import broadcast_tensors
 from .writes import on_a_copy, require_writable
@@ -52,7 +52,7 @@ def take(table: Layout, index: Layout, dim: int, frozen: int = -1) -> Plan:
 
 @take.derivative("table")
 def _(grad: Tensor, table_layout: Layout, index: Tensor, dim: int, frozen: int, into: Tensor | None) -> Any:
-    return add_at_(filled(0, table_layout.shape, grad.dtype) if into is None else into, index, grad, dim, frozen)
+    return add_at_(zeros_beside(grad, table_layout.shape) if into is None else into, index, grad, dim, frozen)
 
 
 @op(mutates=["table"])
@@ -119,7 +119,7 @@ def _element_settings(table: Layout, indices: Layouts, other: Layout, shape: Sha
     return [count, True, *dims, *_native.loop_nest([window, *spread, other, Layout(shape, table.dtype)])]
 
 
-def in_dtype(input: Layout, dtype: DType) -> tuple[Layout, Plan | None]:
+def in_dtype(input: Layout, dtype: DType) -> tuple[Layout, Kernel | None]:
     """An operand as a kernel will see it, and the copy that converts it, if any."""
     return (input, None) if input.dtype is dtype else (Layout(input.shape, dtype), staged(input, dtype))
 
@@ -164,7 +164,7 @@ put = on_a_copy(put_, "put")
 put_.plain(lambda input, indices, values, _: accumulate_widened(lambda x, v: put(x, indices, v, True), input, values))
 pick.derive(
     input=lambda grad, input_layout, indices, into: put_(
-        filled(0, input_layout.shape, grad.dtype) if into is None else into, indices, grad, True
+        zeros_beside(grad, input_layout.shape) if into is None else into, indices, grad, True
     )
 )
 put.derive(
@@ -175,7 +175,7 @@ put.derive(
 
 @op(name="nonzero", differentiable=0)
 def _nonzero(input: Layout) -> Plan:
-    return library(np.ndarray.nonzero)
+    return library(np.nonzero)
 
 
 @public
@@ -212,7 +212,7 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
     places = [place for index in indices for place in (_nonzero(index) if _is_mask(index) else [index])]
     if not 0 < len(places) <= input.ndim:
         raise IndexError(f"index_put: needs from 1 to {input.ndim} indices, got {len(places)}")
-    return put(input, places, values, accumulate)
+    return put(input, [_beside(input, place) for place in places], values, accumulate)
 
 
 @public
@@ -270,7 +270,12 @@ def _prepare(input: Tensor, key: Any) -> tuple[Tensor, list[Tensor], int]:
     dims = list(indices)
     adjacent = bool(dims) and dims[-1] - dims[0] < len(dims)
     view = view.permute(dims + [d for d in range(view.ndim) if d not in dims])
-    return view, list(indices.values()), dims[0] if adjacent else 0
+    return view, [_beside(input, index) for index in indices.values()], dims[0] if adjacent else 0
+
+
+def _beside(input: Tensor, index: Tensor) -> Any:
+    """Indices on the CPU may index a tensor on a GPU."""
+    return index if index.is_cuda else on_device(index, input._layout.device)
 
 
 def _is_mask(item: Any) -> bool:
@@ -298,6 +303,7 @@ def _move_front(ndim: int, count: int, place: int) -> list[int]:
 
 def get_item(input: Tensor, key: Any) -> Any:
     if isinstance(key, Tensor) and key.ndim and input.ndim:
+        key = _beside(input, key) if input._layout.device else key
         if key.dtype is not _dtypes.bool:
             return pick(input, [key])
         if key.shape == input.shape:
@@ -314,7 +320,7 @@ def get_item(input: Tensor, key: Any) -> Any:
 @method
 def __setitem__(input: Tensor, key: Any, value: Any) -> None:
     if _is_mask(key) and key.shape == input.shape and isinstance(value, int | float):
-        input.masked_fill_(key, value)
+        input.masked_fill_(_beside(input, key), value)
         return
     if isinstance(key, int | slice) and not isinstance(key, bool):
         view, indices, place = input[key], list[Tensor](), 0
@@ -333,4 +339,4 @@ def __setitem__(input: Tensor, key: Any, value: Any) -> None:
     if place and value.ndim <= ndim:
         order = _move_front(ndim, ndim - view.ndim + len(indices), place)
         value = value[(None,) * (ndim - value.ndim)].permute([order.index(d) for d in range(ndim)])
-    put_(view, indices, value)
+    put_(view, indices, _beside(input, value) if value.ndim else value)

@@ -17,6 +17,7 @@ from ..autograd._engine import pull_back
 from .random import check_randomness, dropout
 
 _MAX_SLABS = 64  # partial sums of the weight's gradient
+_WIDEST_ON_GPU = 1 << 14  # a row stays in the registers of one block
 
 
 def _rule(
@@ -41,7 +42,7 @@ def _rule(
         raise RuntimeError(f"{name}: the residual must have the input's shape, got {describe(residual, input)}")
     check_randomness(name, seed, streams, rows, p)
     output = Layout(input.shape, promote_types(input.dtype, (residual or input).dtype))
-    if output.dtype is float64:
+    if output.dtype is float64 or (input.device and width > _WIDEST_ON_GPU):
         return None
     return kernel(
         "norm",
@@ -89,11 +90,15 @@ def norm_backward(
     centred: bool,
     input_dtype: DType,
     residual_dtype: DType | None,
+    affine: bool,
 ) -> Plan:
-    """The gradients of weight and bias come as partial sums, which the engine adds up."""
+    """On the CPU the gradients of weight and bias come as partial sums, which the engine adds up. A GPU gives them
+    whole, and only if `affine`."""
     rows, width = statistics.shape[0], total.shape[-1]
     slab = max(32, -(-rows // _MAX_SLABS))
-    partial = Layout((-(-rows // slab), width), float32)
+    partial: Layout | None = Layout((-(-rows // slab), width), float32)
+    if grad.device:
+        partial = Layout((width,), float32) if affine else None
     return kernel(
         "norm_backward",
         [
@@ -112,11 +117,11 @@ def _plain_backward(grad: Tensor, total: Tensor, weight: Tensor | None, eps: flo
 
 
 @norm.derivative("input", "weight", "bias")
-def _(grad: Tensor, input: Tensor, weight: Any, statistics: Tensor, eps: float, centred: bool) -> Any:
+def _(grad: Tensor, input: Tensor, weight: Any, statistics: Tensor, eps: float, centred: bool, needs: Any) -> Any:
     if is_grad_enabled():
         return _plain_backward(grad, input, weight, eps, centred)
     for_input, _, *rest = norm_backward(
-        grad, None, input, weight, statistics, None, None, 0.0, centred, input.dtype, None
+        grad, None, input, weight, statistics, None, None, 0.0, centred, input.dtype, None, any(needs[1:])
     )
     return for_input, *rest
 
@@ -124,12 +129,12 @@ def _(grad: Tensor, input: Tensor, weight: Any, statistics: Tensor, eps: float, 
 @add_norm.derivative("input", "residual", "weight", "bias")
 def _(
     grads: Any, total: Tensor, weight: Any, statistics: Tensor, seed: Any, streams: Any, p: float, eps: float,
-    centred: bool, input_layout: Layout, residual_layout: Layout,
+    centred: bool, input_layout: Layout, residual_layout: Layout, needs: Any,
 ) -> Any:  # fmt: skip
     grad, extra, _ = grads
     if grad is not None and not is_grad_enabled():
         dtypes = input_layout.dtype, residual_layout.dtype
-        return norm_backward(grad, extra, total, weight, statistics, seed, streams, p, centred, *dtypes)
+        return norm_backward(grad, extra, total, weight, statistics, seed, streams, p, centred, *dtypes, any(needs[2:]))
     for_total, *rest = (0, None, None) if grad is None else _plain_backward(grad, total, weight, eps, centred)
     for_total = for_total if extra is None else for_total + extra
     return for_total if seed is None else dropout(for_total, seed, streams, p), for_total, *rest

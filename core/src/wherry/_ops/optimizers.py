@@ -44,7 +44,7 @@ def adam_(
     """One step of Adam or AdamW on gradients times `scale`. A scale that is not finite changes nothing."""
     if any(number.numel != 1 for number in (lr, beta1, beta2, eps, weight_decay, scale, *steps)):
         raise RuntimeError("adam: each setting and step count must be one number")
-    fused = all(step.dtype is float32 for step in steps)
+    fused = all(step.dtype is float32 and step.device == parameters[0].device for step in steps)
     for parameter, *others, _ in zip(parameters, gradients, means, squares, steps, strict=True):
         if any(other.shape != parameter.shape for other in others):
             raise RuntimeError(

@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._dtypes import int64
 from .._formulas import catalogue
 from .._native import Layout
 from .._op import op
-from .._plans import Plan, kernel, staged_as, widened
+from .._plans import Plan, composed, kernel, library, staged_as, widened
 from .._shapes import describe, like, memory_order, ordered, split_at, wrap_dim
 from .._tensor import Tensor, public
 from .gathers import add_by_index
@@ -55,11 +57,30 @@ extreme.derive(
 )
 
 
+@op(name="cuda.argsort", differentiable=0)
+def _argsort(input: Layout, dim: int) -> Plan:
+    return library(lambda array, dim: np.argsort(array, dim, "stable"), Layout(input.shape, int64))
+
+
+def _sorted_by_library(input: Tensor, dim: int, count: int | None, descending: bool) -> Any:
+    wide = input.to(widened(input.dtype))
+    if not input.ndim or not input.numel():
+        order = wide.new_zeros(input.shape, dtype=int64)
+    elif descending:  # equal elements keep their order through two reversals
+        order = input.shape[dim] - 1 - _argsort(wide.flip(dim), dim).flip(dim)
+    else:
+        order = _argsort(wide, dim)
+    order = order if count is None or not input.ndim else order.narrow(dim, 0, count).clone()
+    return wide.gather(dim, order), order
+
+
 @op(outputs=("values", "indices"))
 def first_in_order(input: Layout, dim: int, count: int | None, descending: bool) -> Plan:
     dim = wrap_dim("sort", dim, input.ndim)
     if count is not None and not 0 <= count <= (input.shape[dim] if input.ndim else 1):
         raise RuntimeError(f"topk: k must be within the size of dimension {dim}, got {count} for {describe(input)}")
+    if input.device:
+        return composed(_sorted_by_library)
     return plan_lines("sort", input, dim, count, descending, indices=True)
 
 

@@ -22,12 +22,12 @@ Taps = tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]  # sources and weights,
 def _wide(name: str, image: Layout) -> Layout:
     if not image.dtype.is_floating_point or 0 in image.shape[1:]:
         raise RuntimeError(f"{name}: needs a floating image that is not empty, got {describe(image)} of {image.dtype}")
-    return channels_last(image.shape, compute_dtype(image.dtype))
+    return channels_last(image.shape, image.dtype if image.device else compute_dtype(image.dtype))
 
 
 @op(outputs=("out", "places"))
 def max_pool(image: Layout, taps: Shape, sliding: Any, ceil: bool) -> Plan:
-    """The maxima in float32 or wider, and where in its image each came from."""
+    """The maxima, on the CPU in float32 or wider, and where in its image each came from."""
     wide = _wide("max_pool", image)
     shape = (*image.shape[:2], *output_sizes("max_pool", image.shape, taps, sliding, ceil))
     outputs = [channels_last(shape, wide.dtype), channels_last(shape, int32)]
@@ -37,14 +37,16 @@ def max_pool(image: Layout, taps: Shape, sliding: Any, ceil: bool) -> Plan:
 
 
 @op()
-def unpool(values: Layout, places: Layout, shape: Shape) -> Plan:
+def unpool(values: Layout, places: Layout, shape: Shape, taps: Shape, sliding: Any) -> Plan:
     """Adds each value at its place. Only for the places that `max_pool` gave for an image of this shape."""
     wide = _wide("max_pool", values)
-    settings = window_settings(shape, values.shape, (1, 1), [(1, 1)] * 3)
+    settings = window_settings(shape, values.shape, taps, sliding)
     return kernel("max_pool_backward", [channels_last(shape, wide.dtype)], settings, inputs=[staged_as(values, wide)])
 
 
-max_pool.derive(image=lambda grad, places, image_layout: unpool(grad, places, image_layout.shape))
+max_pool.derive(
+    image=lambda grad, places, image_layout, taps, sliding: unpool(grad, places, image_layout.shape, taps, sliding)
+)
 unpool.derive(values=lambda grad, places: grad.flatten(2).gather(2, places.flatten(2)).view(places.shape))
 
 
@@ -109,7 +111,7 @@ def _tap_settings(axis: tuple[Any, ...], backward: bool) -> list[int]:
 
 @op()
 def resample(image: Layout, down: Any, across: Any, backward: bool = False) -> Plan:
-    """In float32 or wider. Each axis is (filter, input size, output size, options...); `backward` is the transpose."""
+    """Each axis is (filter, input size, output size, options...); `backward` is the transpose. The CPU widens it."""
     wide = _wide("resample", image)
     if image.shape[2:] != (down[1 + backward], across[1 + backward]):
         raise RuntimeError(f"resample: the image does not have the sizes of its filters, got {describe(image)}")

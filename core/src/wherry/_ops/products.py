@@ -16,7 +16,7 @@ from .._formulas.language import FORMULAS
 from .._modes import no_grad
 from .._native import Layout
 from .._op import op
-from .._plans import Plan, kernel, library, loop, staged
+from .._plans import Kernel, Loop, Plan, kernel, library, loop, staged
 from .._shapes import broadcast, describe, view_strides
 from .._tensor import Tensor, public
 
@@ -39,7 +39,7 @@ def lowered(dtype: DType, *operands: Tensor | None) -> DType | None:
     return dtype if all(operand is None or _has_kernel(operand.dtype) for operand in operands) else None
 
 
-def _as_matrix(input: Layout) -> tuple[Layout, Plan | None]:
+def _as_matrix(input: Layout) -> tuple[Layout, Kernel | None]:
     """The input with its leading dimensions as rows, and the copy that this takes, if any."""
     shape = (math.prod(input.shape[:-1]), input.shape[-1])
     strides = view_strides(input, shape)
@@ -57,8 +57,8 @@ def _settings(
     *,
     output: int,
     addend: tuple[int, int] = (-1, 0),
-    activation: int = 0,
-) -> list[int]:
+    activation: Loop | int = 0,
+) -> list[Any]:
     """Settings in native/cpu/matmul.cpp, for factors of at least two dimensions."""
     batches = [Layout(factor.shape[:-2], factor.dtype, factor.strides[:-2]) for factor in (left, right)]
     batches.append(Layout(broadcast("matmul", [batch.shape for batch in batches]), precision))
@@ -130,7 +130,7 @@ def _(grad: Tensor, input: Tensor, other_layout: Layout, precision: DType | None
     return _gradient(input.transpose(-1, -2).conj(), grad, other_layout, precision or input.dtype, into)
 
 
-def _packing(right: Layout, precision: DType) -> Plan:
+def _packing(right: Layout, precision: DType) -> Kernel:
     panel, per_word = (ctypes.c_int64 * 2).from_address(cpu._address("panel_shape"))
     depth, columns = right.shape
     words = -(-depth // per_word) if precision is bfloat16 else depth
@@ -163,7 +163,7 @@ def _linear_plan(
         "matmul",
         [Layout((*input.shape[:-1], weight.shape[0]), precision)] * outputs,
         settings,
-        inputs=[stage, None, staged(bias, float32)],
+        inputs=[stage, None, staged(bias, None if input.device else float32)],
         preparation=(1, _packing(right, precision)) if keep_packed else None,
     )
 

@@ -7,7 +7,7 @@ import os
 from typing import Any, Self
 
 from .. import _dtypes
-from .._dtypes import CPU, DeviceLike, float32, float64, int64, require_cpu
+from .._dtypes import DeviceLike, device_code, device_of, float32, float64, int64
 from .._dtypes import dtype as DType
 from .._native import Layout
 from .._op import op
@@ -21,7 +21,7 @@ _SIGNIFICANT_BITS = {_dtypes.bfloat16: 8, _dtypes.float16: 11, float32: 24, floa
 
 @op(mutates=["state"], differentiable=0)
 def draw_seed(state: Layout) -> Plan:
-    if state is not Layout((2,), int64):
+    if state.on(0) is not Layout((2,), int64):
         raise RuntimeError("a generator's state is two int64 numbers")
     return kernel("draw_key", [Layout((), int64)])
 
@@ -29,19 +29,28 @@ def draw_seed(state: Layout) -> Plan:
 class Generator:
     """A stream of seeds. Its state is a tensor: the number that started it, and how many it has handed out."""
 
-    device = CPU
-
     def __init__(self, device: DeviceLike = None) -> None:
-        require_cpu(device)
-        self._state: Tensor = allocate((2,), int64)
+        self._numbers: Tensor = allocate((2,), int64, None, device_code(device))
+        self.device = self._numbers.device
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> Self:
-        self._state.numpy()[:] = (int(seed) + 2**63) % 2**64 - 2**63, 0
+        self._restart: int | None = (int(seed) + 2**63) % 2**64 - 2**63
+        if not self._numbers.is_cuda:
+            self._numbers.numpy()[:], self._restart = (self._restart, 0), None
         return self
 
+    @property
+    def _state(self) -> Tensor:
+        """A GPU learns of a new seed only here, so that a forked process can set one without touching it."""
+        if self._restart is not None:
+            self._numbers.zero_()[0].fill_(self._restart)
+            self._restart = None
+        return self._numbers
+
     def seed(self) -> int:
-        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+        self.manual_seed(seed := int.from_bytes(os.urandom(8)))
+        return seed
 
     def initial_seed(self) -> int:
         return int(self._state[0]) % 2**64
@@ -56,18 +65,36 @@ class Generator:
         return self
 
 
-_default: list[Generator] = []
+DEFAULT_GENERATORS: dict[int, Generator] = {}  # by device, numbered as in a layout
+_gpu_seed: list[int] = []  # for the GPUs that are yet to be opened
 
 
-def default_generator() -> Generator:
-    if not _default:
-        _default.append(Generator())
-        _default[0].seed()
-    return _default[0]
+def default_generator(device: int = 0) -> Generator:
+    if device not in DEFAULT_GENERATORS:
+        generator = DEFAULT_GENERATORS[device] = Generator(device_of(device))
+        generator.manual_seed(*_gpu_seed) if device and _gpu_seed else generator.seed()
+    return DEFAULT_GENERATORS[device]
 
 
-def next_seed(generator: Generator | None = None) -> Any:
-    return draw_seed((generator or default_generator())._state)
+def seed_gpus(seed: int) -> None:
+    _gpu_seed[:] = [seed]
+    for device, generator in DEFAULT_GENERATORS.items():
+        if device:
+            generator.manual_seed(seed)
+
+
+def generator_states() -> dict[int, Tensor]:
+    """Of the CPU, and of every GPU that is open."""
+    return {device: default_generator(device).get_state() for device in {0, *DEFAULT_GENERATORS}}
+
+
+def restore_generators(states: dict[int, Tensor]) -> None:
+    for device, state in states.items():
+        default_generator(device).set_state(state)
+
+
+def next_seed(generator: Generator | None = None, device: int = 0) -> Any:
+    return draw_seed((generator or default_generator(device))._state)
 
 
 def check_randomness(name: str, seed: Layout | None, streams: Layout | None, rows: int, p: float = 0) -> None:
@@ -81,35 +108,37 @@ def check_randomness(name: str, seed: Layout | None, streams: Layout | None, row
         )
 
 
-def _output(name: str, seed: Layout, shape: Shape, dtype: DType, floating: bool = True) -> list[Layout]:
+def _output(name: str, seed: Layout, shape: Shape, dtype: DType, device: int, floating: bool = True) -> list[Layout]:
     check_randomness(name, seed, None, 0)
     if floating and not dtype.is_floating_point:
         raise RuntimeError(f"{name}: needs a floating dtype, got {dtype}")
-    return [Layout(shape, dtype)]
+    if seed.device not in (0, device):
+        raise RuntimeError(f"{name}: a generator on {device_of(seed.device)} cannot draw for {device_of(device)}")
+    return [Layout(shape, dtype).on(device)]
 
 
 @op(differentiable=0)
-def uniform(seed: Layout, shape: Shape, dtype: DType) -> Plan:
-    return kernel("uniform", _output("rand", seed, shape, dtype), [_SIGNIFICANT_BITS[dtype]])
+def uniform(seed: Layout, shape: Shape, dtype: DType, device: int = 0) -> Plan:
+    return kernel("uniform", _output("rand", seed, shape, dtype, device), [_SIGNIFICANT_BITS[dtype]])
 
 
 @op(differentiable=0)
-def normal(seed: Layout, shape: Shape, dtype: DType) -> Plan:
-    return kernel("normal", _output("randn", seed, shape, dtype))
+def normal(seed: Layout, shape: Shape, dtype: DType, device: int = 0) -> Plan:
+    return kernel("normal", _output("randn", seed, shape, dtype, device))
 
 
 @op(differentiable=0)
-def integers(seed: Layout, shape: Shape, dtype: DType, low: int, high: int) -> Plan:
+def integers(seed: Layout, shape: Shape, dtype: DType, low: int, high: int, device: int = 0) -> Plan:
     if low >= high:
         raise RuntimeError(f"randint: low must be less than high, got {low} and {high}")
-    return kernel("integers", _output("randint", seed, shape, dtype, floating=False), [low, high])
+    return kernel("integers", _output("randint", seed, shape, dtype, device, floating=False), [low, high])
 
 
 @op()
 def dropout(input: Layout, seed: Layout, streams: Layout | None, p: float) -> Plan | None:
     """The mask depends on the seed, on each row's entry in `streams` (or its index), and on the feature."""
     check_randomness("dropout", seed, streams, math.prod(input.shape[:-1]), p)
-    output = _output("dropout", seed, input.shape, input.dtype)
+    output = _output("dropout", seed, input.shape, input.dtype, input.device)
     if input.dtype is float64:
         return None
     settings = [real(p), input.shape[-1] if input.ndim else 1]
@@ -118,7 +147,7 @@ def dropout(input: Layout, seed: Layout, streams: Layout | None, p: float) -> Pl
 
 @dropout.plain
 def _(input: Tensor, seed: Tensor, streams: Tensor | None, p: float) -> Any:
-    kept = dropout(filled(1, input.shape, float32), seed, streams, p) != 0
+    kept = dropout(filled(1, input.shape, float32, None, input._layout.device), seed, streams, p) != 0
     return input * kept / (1 - p if p < 1 else 1)
 
 

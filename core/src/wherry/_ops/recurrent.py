@@ -35,6 +35,7 @@ def recur(
         )
     if (
         mode.startswith("RNN")
+        or shares.device
         or not shares.numel
         or any(x and x.dtype is not float32 for x in (weight, bias, hidden, cell))
     ):

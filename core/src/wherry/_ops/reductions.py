@@ -6,18 +6,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .. import _dtypes
 from .._dtypes import compute_dtype
 from .._dtypes import dtype as DType
 from .._formulas import catalogue
 from .._native import Layout
 from .._op import op
-from .._plans import Plan, copying, kernel, library, loop
+from .._plans import Plan, composed, copying, kernel, loop
 from .._shapes import Dims, Shape, describe, expands_to, memory_order, ordered, wrap_dims
 from .._tensor import Tensor, function, public
 from .complex_numbers import complex
+from .copies import filled, move
 from .joins import pad_with
 from .optimizers import total_norm
 
@@ -44,7 +43,7 @@ def _plan(
         if empty is None:
             raise IndexError(f"{name}: cannot reduce a dimension of size 0, got {describe(input)}")
         output = Layout(reduced_shape(shape, dims, keepdim), result)
-        return library(lambda *_: np.full(output.shape, empty), output)
+        return composed(lambda *_: filled(empty, output.shape, result, None, input.device), output)
     # The kernel wants the reduced dimensions side by side in memory.
     order = memory_order(input)
     walked = [d for d in order if shape[d] != 1]
@@ -92,8 +91,10 @@ sum.derive(input=lambda grad, input_layout, dim: spread(grad, input_layout, dim)
 
 
 def conform(grad: Tensor, layout: Layout) -> Any:
-    """Sums a gradient over what its tensor was broadcast along, and casts it to that tensor's dtype."""
+    """Sums a gradient over what its tensor was broadcast along, and gives it that tensor's dtype and device."""
     shape, given = layout.shape, grad.shape
+    if grad._layout.device != layout.device:
+        return move(conform(grad, layout.on(grad._layout.device)), layout.device, False)
     if given == shape:
         return grad.to(layout.dtype)
     if not expands_to(shape, given):

@@ -10,7 +10,7 @@ from .._creation import arange
 from .._dtypes import dtype as DType
 from .._native import Layout
 from .._op import op
-from .._plans import Plan, library
+from .._plans import Plan, composed, library
 from .._shapes import wrap_dim
 from .._tensor import Tensor, public
 from .ordering import ValuesAndIndices, plan_lines
@@ -57,9 +57,20 @@ _offer(running_sum, "cumsum")
 _offer(running_product, "cumprod")
 
 
+def _extreme_by_doubling(input: Tensor, dim: int, largest: bool) -> Tensor:
+    result, reach = input.clone(), 1
+    lines = result.movedim(dim, 0)
+    while reach < len(lines):
+        (lines[reach:].maximum_ if largest else lines[reach:].minimum_)(lines[:-reach])
+        reach *= 2
+    return result
+
+
 @op(differentiable=0)
 def running_extreme(input: Layout, dim: int, largest: bool) -> Plan:
     wrap_dim("cummax", dim, input.ndim)
+    if input.device:  # CuPy cannot accumulate these
+        return composed(_extreme_by_doubling)
     return library(
         lambda array, dim, largest: (np.maximum if largest else np.minimum).accumulate(array, dim),
         Layout(input.shape, input.dtype),
@@ -70,7 +81,7 @@ def _extremes_so_far(input: Tensor, dim: int, largest: bool) -> ValuesAndIndices
     if not input.ndim:
         return ValuesAndIndices(*(x[0] for x in _extremes_so_far(input[None], dim, largest)))
     leads = (running_extreme(input, dim, largest) == input) | input.isnan()
-    places = arange(input.size(dim))[(..., *(None,) * (input.ndim - 1 - dim % input.ndim))]
+    places = arange(input.size(dim), device=input.device)[(..., *(None,) * (input.ndim - 1 - dim % input.ndim))]
     indices = running_extreme(places * leads, dim, True)
     return ValuesAndIndices(input.gather(dim, indices), indices)
 

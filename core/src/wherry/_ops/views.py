@@ -13,7 +13,7 @@ from .._op import op
 from .._plans import Plan, staged, view
 from .._shapes import Dims, Shape, broadcast, describe, may_overlap, sizes_of, view_strides, wrap_dim, wrap_dims
 from .._tensor import Tensor, function, method, public
-from .copies import filled
+from .copies import zeros_beside
 
 
 def _restore_shape(grad: Tensor, input_layout: Layout) -> Any:
@@ -43,12 +43,12 @@ def restride(input: Layout, window: Any, shift: int) -> Plan:
 def _(grad: Tensor, input_layout: Layout, window: Layout, shift: int) -> Any:
     if window.dtype is not input_layout.dtype:
         raise RuntimeError("backward: a view in another dtype was used after its base was written; take the view again")
-    memory = filled(0, (input_layout.span,), grad.dtype)
+    memory = zeros_beside(grad, (input_layout.span,))
     target = Layout(window.shape, grad.dtype, window.strides)
     if may_overlap(window):
         from .._creation import arange
 
-        addresses = arange(input_layout.span)
+        addresses = arange(input_layout.span, device=grad.device)
         addresses = restride(addresses, Layout(window.shape, addresses.dtype, window.strides), shift)
         memory = memory.index_add(0, addresses.reshape(-1), grad.reshape(-1))
     else:
@@ -172,7 +172,7 @@ def _(grad: Tensor, input_layout: Layout, key: Any, into: Tensor | None) -> Any:
     if into is not None:
         into[key].add_(grad)
         return into
-    result = filled(0, input_layout.shape, grad.dtype)
+    result = zeros_beside(grad, input_layout.shape)
     result[key].copy_(grad)
     return result
 
@@ -194,7 +194,7 @@ def diagonal(input: Layout, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Pl
 
 @diagonal.derivative("input")
 def _(grad: Tensor, input_layout: Layout, offset: int, dim1: int, dim2: int) -> Any:
-    result = filled(0, input_layout.shape, grad.dtype)
+    result = zeros_beside(grad, input_layout.shape)
     diagonal(result, offset, dim1, dim2).copy_(grad)
     return result
 
@@ -218,8 +218,8 @@ def _(grad: Tensor, input_layout: Layout, dimension: int, size: int, step: int) 
     from .._creation import arange
 
     dim = dimension % input_layout.ndim
-    places = unfold(arange(input_layout.shape[dim]), 0, size, step).reshape(-1)
-    return filled(0, input_layout.shape, grad.dtype).index_add(
+    places = unfold(arange(input_layout.shape[dim], device=grad.device), 0, size, step).reshape(-1)
+    return zeros_beside(grad, input_layout.shape).index_add(
         dim, places, flatten(movedim(grad, -1, dim + 1), dim, dim + 1)
     )
 

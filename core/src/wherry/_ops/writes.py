@@ -8,10 +8,10 @@ from .. import _native
 from .._modes import no_grad
 from .._native import Layout
 from .._op import Op, Operand, op
-from .._plans import Plan, composed, kernel
+from .._plans import Library, Plan, composed, kernel
 from .._shapes import describe, expands_to, may_overlap
 from .._tensor import Tensor, method
-from .copies import allocate, filled
+from .copies import allocate, zeros_beside
 from .views import detach, restride
 
 
@@ -26,6 +26,10 @@ def copy_(input: Layout, src: Operand, non_blocking: bool = False) -> Plan:
     if not expands_to(src.shape, input.shape):
         raise RuntimeError(f"copy_: the source must broadcast to the target, got {describe(src, input)}")
     require_writable("copy_", input)
+    if src.device != input.device and (src.device or src.ndim):
+        from ..cuda._transfers import copy_across
+
+        return Library(copy_across, [input], across=True)
     return kernel("copy", [0], _native.loop_nest([src, input]), pointwise=True)
 
 
@@ -35,7 +39,7 @@ def overwrite(base: Layout, source: Operand, window: Any, shift: int, layout: An
 
 
 def _in_order_of(base: Layout, grad: Tensor) -> Any:
-    return allocate(base.shape, base.dtype, base.strides).copy_(grad)
+    return allocate(base.shape, base.dtype, base.strides, base.device).copy_(grad)
 
 
 @overwrite.plain
@@ -48,7 +52,7 @@ def _(base: Tensor, source: Any, window: Layout, shift: int, layout: Layout) -> 
 @overwrite.derivative("base")
 def _(grad: Tensor, base_layout: Layout, window: Layout, shift: int) -> Any:
     if window.numel == base_layout.numel:
-        return filled(0, grad.shape, grad.dtype)
+        return zeros_beside(grad, grad.shape)
     return overwrite(grad, 0, window, shift, base_layout)
 
 
@@ -99,7 +103,7 @@ def on_a_copy(in_place: Op, name: str) -> Op:
     """Declares the functional form of an in-place op. It is given the derivatives, which then serve both."""
 
     def run(input: Tensor, *rest: Any) -> Tensor:
-        return in_place(allocate(input.shape, input.dtype).copy_(input), *rest)
+        return in_place(allocate(input.shape, input.dtype, None, input._layout.device).copy_(input), *rest)
 
     def rule(input: Layout, *rest: Any) -> Plan:
         return composed(run, Layout(input.shape, input.dtype))

@@ -100,7 +100,7 @@ def _(ctx: FunctionCtx, grads: tuple[Any, ...]) -> Any:
     grads += (None,) * (len(ctx._layouts) - len(grads))
     if ctx._materialize:
         grads = tuple(
-            filled(0, x.shape, x.dtype) if grad is None and x else grad
+            filled(0, x.shape, x.dtype, None, x.device) if grad is None and x else grad
             for grad, x in zip(grads, ctx._layouts, strict=True)
         )
     results = ctx._function.backward(ctx, *grads)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from .._creation import zeros
 from .._dtypes import DeviceLike
 from .._dtypes import dtype as DType
 from .._tensor import Tensor
@@ -18,7 +17,7 @@ from .parameter import Parameter
 
 def _as_bias(mask: Tensor, dtype: DType) -> Tensor:
     """Here True means hidden."""
-    return mask if mask.is_floating_point() else zeros((), dtype=dtype).masked_fill(mask, -math.inf)
+    return mask if mask.is_floating_point() else mask.new_zeros((), dtype=dtype).masked_fill(mask, -math.inf)
 
 
 class MultiheadAttention(Module):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._dtypes import DeviceLike, float32, require_cpu
+from .._dtypes import DeviceLike, device_code, float32
 from .._dtypes import dtype as DType
 from .._ops.copies import allocate
 from .._tensor import Tensor
@@ -16,8 +16,7 @@ from .parameter import Parameter
 
 
 def new_parameter(shape: tuple[int, ...], device: DeviceLike, dtype: DType | None) -> Parameter:
-    require_cpu(device)
-    return Parameter(allocate(shape, dtype or float32))
+    return Parameter(allocate(shape, dtype or float32, None, device_code(device)))
 
 
 def fill_by_fan(layer: Module, fan: int) -> None:

@@ -258,26 +258,26 @@ class Module:
         non_blocking: bool = False,
         memory_format: _dtypes.memory_format | None = None,
     ) -> Self:
-        """Converts the floating parameters and buffers in place."""
+        """Moves the parameters and buffers, and converts the floating ones, in place."""
         for weight in self.parameters() if memory_format else ():
             if weight.ndim == 4:
                 weight.data = weight.detach().to(memory_format=memory_format)
-        dtype = parse_target(targets, dtype, device)
-        if dtype is None:
-            return self
-        if not dtype.is_floating_point:
+        dtype, code = parse_target(targets, dtype, device)
+        if dtype and not dtype.is_floating_point:
             raise TypeError(f"Module.to: needs a floating dtype, got {dtype}")
         for tensor in (*self.parameters(), *self.buffers()):
-            if tensor.dtype.is_floating_point and tensor.dtype is not dtype:
-                tensor.data = tensor.detach().to(dtype)
-                tensor.grad = None if tensor.grad is None else tensor.grad.to(dtype)
+            place = tensor.device if code is None else _dtypes.device_of(code)
+            wanted = dtype if dtype and tensor.dtype.is_floating_point else tensor.dtype
+            if place is not tensor.device or wanted is not tensor.dtype:
+                tensor.data = tensor.detach().to(place, wanted, non_blocking=non_blocking)
+                tensor.grad = None if tensor.grad is None else tensor.grad.to(place, wanted)
         return self
 
     def cpu(self) -> Self:
         return self.to("cpu")
 
-    def cuda(self) -> Self:
-        return self.to("cuda")
+    def cuda(self, device: DeviceLike | int = None) -> Self:
+        return self.to("cuda" if device is None else device)
 
     def float(self) -> Self:
         return self.to(_dtypes.float32)

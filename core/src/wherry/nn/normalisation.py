@@ -158,9 +158,15 @@ class _BatchNorm(_ChannelNorm):
     ) -> None:
         super().__init__(num_features, eps, affine, device, dtype)
         self.momentum, self.track_running_stats = momentum, track_running_stats
-        self.register_buffer("running_mean", zeros(num_features, dtype=dtype) if track_running_stats else None)
-        self.register_buffer("running_var", ones(num_features, dtype=dtype) if track_running_stats else None)
-        self.register_buffer("num_batches_tracked", zeros((), dtype=int64) if track_running_stats else None)
+        self.register_buffer(
+            "running_mean", zeros(num_features, dtype=dtype, device=device) if track_running_stats else None
+        )
+        self.register_buffer(
+            "running_var", ones(num_features, dtype=dtype, device=device) if track_running_stats else None
+        )
+        self.register_buffer(
+            "num_batches_tracked", zeros((), dtype=int64, device=device) if track_running_stats else None
+        )
 
     def reset_running_stats(self) -> None:
         for name, buffer in self.named_buffers():

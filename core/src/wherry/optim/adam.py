@@ -34,7 +34,11 @@ class Adam(Optimizer):
         states = [self.state[parameter] for parameter in parameters]
         for parameter, state in zip(parameters, states, strict=True):
             if not state:
-                state.update(step=zeros(()), exp_avg=zeros_like(parameter), exp_avg_sq=zeros_like(parameter))
+                state.update(
+                    step=zeros((), device=parameter.device),
+                    exp_avg=zeros_like(parameter),
+                    exp_avg_sq=zeros_like(parameter),
+                )
         adam_(
             parameters,
             [parameter.grad for parameter in parameters],

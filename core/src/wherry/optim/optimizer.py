@@ -87,9 +87,8 @@ class Optimizer:
             for parameter, number in zip(group["params"], saved["params"], strict=True):
                 for name, value in state_dict["state"].get(number, {}).items():
                     is_moment = name != "step" and isinstance(value, Tensor) and value.shape == parameter.shape
-                    self.state[parameter][name] = (
-                        empty_like(parameter).copy_(value) if is_moment else copy.deepcopy(value)
-                    )
+                    value = empty_like(parameter).copy_(value) if is_moment else copy.deepcopy(value)
+                    self.state[parameter][name] = value.to(parameter.device) if isinstance(value, Tensor) else value
             group.update(copy.deepcopy(saved), params=group["params"])
 
     def __repr__(self) -> str:

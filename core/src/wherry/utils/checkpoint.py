@@ -8,9 +8,9 @@ from typing import Any
 from .. import _native
 from .._modes import enable_grad, is_grad_enabled, no_grad, tracing
 from .._op import Layouts, Op, Opaque, op
+from .._ops.random import generator_states, restore_generators
 from .._tensor import Tensor
 from ..autograd.checks import tensors_in
-from ..random import get_rng_state, set_rng_state
 
 
 @op(name="checkpoint", differentiable=1 << 30)
@@ -59,7 +59,7 @@ def checkpoint(
         sources.update((id(tensor), tensor) for tensor in tensors_in(arguments) if tensor.requires_grad)
         return outer(op, arguments) if outer else op.apply(arguments)
 
-    state, lower = get_rng_state() if preserve_rng_state else None, _native.autocast_dtype()
+    state, lower = generator_states() if preserve_rng_state else None, _native.autocast_dtype()
     try:
         with no_grad(), tracing(note):
             result = _mapped(function(*args, **kwargs), lambda tensor: tensor.clone())
@@ -71,15 +71,15 @@ def checkpoint(
     def replay(grads: Sequence[Tensor | None]) -> Any:
         if any(tensor._version != version for tensor, version in watched):
             raise RuntimeError("backward: an input of a checkpoint has since been modified by an in-place operation")
-        higher, now, usual = is_grad_enabled(), get_rng_state(), _native.swap_autocast(lower)
+        higher, now, usual = is_grad_enabled(), generator_states(), _native.swap_autocast(lower)
         try:
-            set_rng_state(now if state is None else state)
+            restore_generators(now if state is None else state)
             with enable_grad():
                 outputs = list(tensors_in(function(*args, **kwargs)))
         finally:
             _native.swap_autocast(usual)
             if state is not None:
-                set_rng_state(now)
+                restore_generators(now)
         pairs = [(x, grad) for x, grad in zip(outputs, grads, strict=True) if grad is not None and x.requires_grad]
         return _native.backward([x for x, _ in pairs], [grad for _, grad in pairs], inputs, higher, higher, True)
 

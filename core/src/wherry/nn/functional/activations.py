@@ -126,18 +126,18 @@ def linear_activation(input: Tensor, weight: Tensor, bias: Tensor | None, activa
     return products.linear_activation(input, weight, bias, activation)
 
 
-def dropout_seed(p: float, training: bool = True) -> Any:
-    """A fresh seed, or None if nothing is to be dropped."""
+def dropout_seed(input: Tensor, p: float, training: bool = True) -> Any:
+    """A fresh seed on the device of `input`, or None if nothing is to be dropped."""
     if not 0 <= p <= 1:
         raise ValueError(f"the dropout probability must be between 0 and 1, got {p}")
-    return random.next_seed() if training and p else None
+    return random.next_seed(None, input._layout.device) if training and p else None
 
 
 def dropout(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, *, streams: Tensor | None = None
 ) -> Tensor:
     """`streams` gives each row, along all but the last dimension, an int64 that keys its mask in place of its index."""
-    seed = dropout_seed(p, training)
+    seed = dropout_seed(input, p, training)
     if seed is None:
         return input
     if streams is None and not input._layout.contiguous and input._layout.dense:  # keeps the order in memory
@@ -149,7 +149,7 @@ def dropout(
 
 
 def _drop_channels(spatial: int, input: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
-    if dropout_seed(p, training) is None:
+    if dropout_seed(input, p, training) is None:
         return input
     mask = dropout(input.new_ones(input.shape[:-spatial]), p)[(..., *(None,) * spatial)]
     return input.mul_(mask) if inplace else input * mask

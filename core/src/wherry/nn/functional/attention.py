@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ... import _dtypes
 from ..._creation import arange
 from ..._ops.attention import attention
 from ..._tensor import Tensor
@@ -33,7 +34,7 @@ def packed_attention(
     scale = 1 / math.sqrt(max(query.size(-1), 1)) if scale is None else scale
     key_offsets = offsets if key_offsets is None else key_offsets
     return attention(
-        query, key, value, offsets, key_offsets, dropout_seed(dropout_p), streams, scale, is_causal, dropout_p
+        query, key, value, offsets, key_offsets, dropout_seed(query, dropout_p), streams, scale, is_causal, dropout_p
     )[0]
 
 
@@ -41,7 +42,7 @@ def _pack(input: Tensor) -> tuple[Tensor, Tensor]:
     """[..., heads, length, size] as packed rows, and their offsets."""
     *batch, heads, length, size = input.shape
     rows = math.prod(batch)
-    return input.transpose(-3, -2).reshape(rows * length, heads, size), arange(rows + 1) * length
+    return input.transpose(-3, -2).reshape(rows * length, heads, size), arange(rows + 1, device=input.device) * length
 
 
 def scaled_dot_product_attention(
@@ -70,7 +71,9 @@ def scaled_dot_product_attention(
 
     if enable_gqa:
         heads = query.shape[-3]
-        key, value = (x.index_select(-3, arange(heads) // (heads // x.shape[-3])) for x in (key, value))
+        key, value = (
+            x.index_select(-3, arange(heads, device=x.device) // (heads // x.shape[-3])) for x in (key, value)
+        )
     return attention_weights(query, key, attn_mask, dropout_p, is_causal, scale) @ value
 
 
@@ -80,11 +83,11 @@ def attention_weights(
     queries, keys = query.shape[-2], key.shape[-2]
     scores = query @ key.mT * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
     if is_causal:
-        attn_mask = arange(keys) <= arange(queries)[:, None]
+        attn_mask = scores.new_ones(queries, keys, dtype=_dtypes.bool).tril()
     if attn_mask is None:
         return dropout(scores.softmax(-1), dropout_p)
     if not attn_mask.dtype.is_floating_point:
         attn_mask = scores.new_zeros(()).where(attn_mask, -math.inf)
     blind = (attn_mask == -math.inf).all(-1, True)  # a query that sees nothing gives zeros, not NaN
     weights = (scores + attn_mask.masked_fill(blind, 0)).softmax(-1).to(scores.dtype)
-    return dropout(weights.masked_fill(blind, 0) if blind.any() else weights, dropout_p)
+    return dropout(weights.masked_fill(blind, 0) if blind.is_cuda or blind.any() else weights, dropout_p)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ... import _native
 from ..._creation import arange
+from ..._modes import autocast_dtype
 from ..._ops import convolution, pooling
 from ..._ops.convolution import Sliding, output_sizes
 from ..._ops.joins import pad_with, stack
@@ -121,7 +121,7 @@ def _conv_transpose(dims: int) -> Any:
                 images.shape[2:], filters.shape[2:], extra, *sliding, strict=True
             )
         ]
-        lower = _native.autocast_dtype()
+        lower = autocast_dtype(input.is_cuda)
         precision = lower and lowered(lower, input, weight)
         result = convolution.convolve_back(
             images, filters, (len(images), weight.shape[1] * groups, *sizes), sliding, groups, precision
@@ -264,7 +264,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         size = input.size(-dim)
         if mode != "replicate" and max(before, after) > size - (mode == "reflect"):
             raise RuntimeError(f"pad: {max(before, after)} is too wide to {mode} a dimension of {size}")
-        places = arange(-before, size + after)
+        places = arange(-before, size + after, device=input.device)
         if mode == "reflect":
             places = size - 1 - (size - 1 - places.abs()).abs()
         input = input.index_select(-dim, places % size if mode == "circular" else places.clamp(0, size - 1))

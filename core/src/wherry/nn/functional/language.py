@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ... import _native
 from ..._dtypes import dtype as DType
 from ..._dtypes import float32, float64
 from ..._formulas import activations
-from ..._modes import is_grad_enabled
+from ..._modes import autocast_dtype, is_grad_enabled
 from ..._native import Layout
 from ..._ops.joins import cat
 from ..._ops.low_rank import low_rank_linear
@@ -98,7 +97,7 @@ def linear_cross_entropy(
             f"linear_cross_entropy: needs [rows, features] and [rows], got {describe(input._layout, target._layout)}"
         )
     if input.dtype is not float64:
-        precision = precision or _native.autocast_dtype()
+        precision = precision or autocast_dtype(input.is_cuda)
     precision = precision_of("linear_cross_entropy", precision, input._layout, linear_weight._layout)
     chunks = -(-len(input) // (chunk_size or max(_logits_at_once(input) // len(linear_weight), 1)))
     if chunks <= 1 or precision is float64:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._dtypes import compute_dtype
 from ..._formulas.activations import bernoulli_loss, huber, logistic_loss, logsigmoid
-from ..._modes import is_autocast_enabled
+from ..._modes import autocast_dtype
 from ..._ops.softmax import cross_entropy_rows
 from ..._tensor import Tensor
 from .normalisation import cosine_similarity, pairwise_distance
@@ -25,7 +25,9 @@ def _finish(losses: Tensor, reduction: str, input: Tensor, weights: Tensor | Non
         losses = losses.sum()
     elif reduction != "none":
         raise ValueError(f"the reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
-    narrowed = input.dtype.itemsize < 4 and losses.dtype is compute_dtype(input.dtype) and not is_autocast_enabled()
+    narrowed = (
+        input.dtype.itemsize < 4 and losses.dtype is compute_dtype(input.dtype) and not autocast_dtype(input.is_cuda)
+    )
     return losses.to(input.dtype) if narrowed else losses
 
 

@@ -70,7 +70,7 @@ def add_layer_norm(
 ) -> tuple[Tensor, Tensor]:
     """The layer norm, over the last dimension, of `residual + dropout(input)`, and that sum, in one pass."""
     normalised, total, _ = add_norm(
-        input, weight, bias, residual, dropout_seed(dropout_p), streams, dropout_p, eps, True
+        input, weight, bias, residual, dropout_seed(input, dropout_p), streams, dropout_p, eps, True
     )
     return normalised, total
 
@@ -86,7 +86,7 @@ def add_rms_norm(
 ) -> tuple[Tensor, Tensor]:
     """As `add_layer_norm`, with the RMS norm."""
     normalised, total, _ = add_norm(
-        input, weight, None, residual, dropout_seed(dropout_p), streams, dropout_p, eps, False
+        input, weight, None, residual, dropout_seed(input, dropout_p), streams, dropout_p, eps, False
     )
     return normalised, total
 

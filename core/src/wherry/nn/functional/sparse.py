@@ -21,4 +21,4 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     lowest, highest = (int(tensor.amin()), int(tensor.amax())) if tensor.numel() else (0, -1)
     if tensor.dtype.is_floating_point or lowest < 0 or 0 <= num_classes <= highest:
         raise RuntimeError(f"one_hot: classes must be integers from 0 to num_classes - 1, got {lowest} to {highest}")
-    return (tensor[..., None] == arange(highest + 1 if num_classes < 0 else num_classes)).long()
+    return (tensor[..., None] == arange(highest + 1 if num_classes < 0 else num_classes, device=tensor.device)).long()

@@ -34,7 +34,7 @@ def pad_sequence(
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
-    input, counts = input.transpose(0, 1) if batch_first else input, as_tensor(lengths).long()
+    input, counts = input.transpose(0, 1) if batch_first else input, as_tensor(lengths).cpu().long()
     if counts.shape != input.shape[1:2] or counts.amin() < 1 or counts.amax() > len(input):
         raise RuntimeError(
             f"pack_padded_sequence: needs {input.shape[1]} lengths from 1 to {len(input)}, got {counts.tolist()}"

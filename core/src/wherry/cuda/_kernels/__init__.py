@@ -1,0 +1,15 @@
+"""The GPU's form of each kernel in native/cpu: a header of CUDA C++, beside the Python that plans its launches."""
+
+from . import (
+    attention,
+    convolution,
+    elementwise,
+    indexing,
+    norm,
+    optimizer,
+    pooling,
+    products,
+    random,
+    reduce,
+    softmax,
+)

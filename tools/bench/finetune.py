@@ -15,6 +15,7 @@ from typing import Any
 from .harness import TUNED_MALLOC, isolated, machine, peak_megabytes, print_table, require_agreement
 
 TEXT, LANGUAGE, IMAGES = "text-classification", "causal-lm", "image-classification"
+TOKENS, VECTORS = "token-classification", "embedding"
 JOBS = {
     "minilm": {"task": TEXT, "model": "sentence-transformers/all-MiniLM-L6-v2", "batch_size": 32},
     "distilbert": {"task": TEXT, "model": "distilbert/distilbert-base-uncased", "batch_size": 32},
@@ -36,14 +37,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--alone", action="store_true", help="run only Wherry, to profile it")
 
 
-def start(job: dict[str, Any]) -> Any:
+def begin(job: dict[str, Any]) -> Any:
+    """The trainer before its first step, and the held-out examples."""
     from wherry_suites.job import Job
     from wherry_suites.tasks import task_named
     from wherry_suites.training.trainer import Trainer
 
     options = Job(**job, output="", device="cpu")
-    task, examples, _ = task_named(options.task).begin(options)
-    trainer = Trainer(task, examples, options, task.hardware)
+    task, examples, held_out = task_named(options.task).begin(options)
+    return Trainer(task, examples, options, task.hardware), held_out
+
+
+def start(job: dict[str, Any]) -> Any:
+    trainer, _ = begin(job)
     trainer.rate_at = lambda step: RATE
     return trainer
 
@@ -66,6 +72,13 @@ def peer_batch(task: Any, examples: Any, rows: Any, epoch: int) -> dict[str, Any
     ids = list(examples["ids"][rows])
     if task.name == TEXT:
         labels = examples["classes"][rows]
+    elif task.name == TOKENS:
+        labels = _padded(list(examples["targets"][rows]), -100)
+    elif task.name == VECTORS:  # each row's two texts follow each other
+        ids = [
+            text for row, sizes in zip(ids, examples["pieces"][rows], strict=True) for text in np.split(row, sizes[:1])
+        ]
+        labels = examples["scores"][rows]
     else:  # it shifts the targets itself
         targets = list(examples["targets"][rows])
         ids = [np.append(row, max(wanted[-1], 0)) for row, wanted in zip(ids, targets, strict=True)]
@@ -102,15 +115,22 @@ def ours(job: dict[str, Any]) -> dict[str, Any]:
     return _measure(trainer.advance, [None] * trainer.total_steps)
 
 
-def peer(job: dict[str, Any], folder: str, order: str = "plain", compiled: bool = False) -> dict[str, Any]:
-    import numpy as np
-    import torch
+def peer_model(job: dict[str, Any], folder: str) -> Any:
+    """The model in an exported folder, and the function from a batch to its loss."""
     import transformers as tf
 
     tf.logging.set_verbosity_error()
     tf.logging.disable_progress_bar()
+    if job["task"] == VECTORS:
+        from sentence_transformers import SentenceTransformer
+        from sentence_transformers.sentence_transformer.losses import CoSENTLoss
+
+        loss = CoSENTLoss(SentenceTransformer(folder))
+        names = "input_ids", "attention_mask"
+        return loss.model, lambda batch: loss([{x: batch[x][i::2] for x in names} for i in (0, 1)], batch["labels"])
     kind = {
         TEXT: tf.AutoModelForSequenceClassification,
+        TOKENS: tf.AutoModelForTokenClassification,
         LANGUAGE: tf.AutoModelForCausalLM,
         IMAGES: tf.AutoModelForImageClassification,
     }[job["task"]]
@@ -119,6 +139,14 @@ def peer(job: dict[str, Any], folder: str, order: str = "plain", compiled: bool 
         import peft
 
         model = peft.PeftModel.from_pretrained(model, f"{folder}/adapter", is_trainable=True)
+    return model, lambda batch: model(**batch).loss
+
+
+def peer(job: dict[str, Any], folder: str, order: str = "plain", compiled: bool = False) -> dict[str, Any]:
+    import numpy as np
+    import torch
+
+    model, _ = peer_model(job, folder)
     model.to(memory_format=torch.channels_last).train(job.get("dropout") != 0 or job["task"] == IMAGES)
     batches = [
         {name: torch.from_numpy(array) for name, array in np.load(f"{folder}/{order}-{step}.npz").items()}

@@ -27,4 +27,7 @@ def family(config: Config) -> Family:
     if gated:
         shared["activation"], inner_width = "silu", (int(inner_width * 2 / 3) + 7) // 8 * 8
     vision = VisionConfig(**shared, inner_width=inner_width, gated=gated, scaled=True, pools_patches=True)
-    return Family("Dinov2", "dinov2", vision, GATED_NAMES if gated else NAMES)
+    inner = {part: f"mlp.{part}_proj" for part in ("gate", "up", "down") if gated}
+    return Family(
+        "Dinov2", "dinov2", vision, GATED_NAMES if gated else NAMES, renamed=vit.modules("encoder.layer", **inner)
+    )

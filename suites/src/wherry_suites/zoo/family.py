@@ -31,6 +31,7 @@ class Family:
     transposed: bool = False  # whether the layers' matrices are stored as [inputs, outputs]
     tied: Mapping[str, str] = field(default_factory=dict)  # another name for a weight of ours
     classes: Mapping[str, str] = field(default_factory=dict)  # for a head, if the class's name is irregular
+    renamed: Mapping[str, str] = field(default_factory=dict)  # as `names`, where transformers' modules have others
 
     def class_name(self, head: str) -> str:
         return self.classes.get(head, self.name + head)

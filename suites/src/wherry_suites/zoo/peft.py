@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import wherry as wy
@@ -18,6 +19,7 @@ def write_adapter(
 ) -> None:
     """`rename` turns a stored name into that in the model which the adapter is for."""
     linears, weights = dict(adapted(model)), {}
+    family = replace(family, names={**family.names, **family.renamed})  # PEFT goes by the modules' names
     targets = {rename(stored): names for stored, names in family.grouped(linears).items()}
     for target, names in targets.items():
         weights[f"{target}.lora_A.weight"] = linears[names[0]].lora_down

@@ -19,8 +19,21 @@ NAMES = {
     "backbone.final_norm": "*layernorm",
     "classifier": "classifier",
 }
+_PROJECTIONS = {
+    "query": "attention.q_proj",
+    "key": "attention.k_proj",
+    "value": "attention.v_proj",
+    "output": "attention.o_proj",
+}
+
+
+def modules(layers: str, **inner: str) -> dict[str, str]:
+    """What transformers calls the linear layers once it has loaded them."""
+    return {
+        f"backbone.layers.{{}}.{ours}": f"*{layers}.{{}}.{theirs}" for ours, theirs in (_PROJECTIONS | inner).items()
+    }
 
 
 def family(config: Config) -> Family:
     vision = VisionConfig(**read_shared(config, 16, 1e-12), inner_width=config.count("intermediate_size", 3072))
-    return Family("ViT", "vit", vision, NAMES)
+    return Family("ViT", "vit", vision, NAMES, renamed=modules("layers", up="mlp.fc1", down="mlp.fc2"))

@@ -37,7 +37,7 @@ def make_tiny(folder, kind=transformers.BertModel, **options):
     vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     config = transformers.BertConfig(
-        vocab_size=len(vocabulary), max_position_embeddings=128, initializer_range=0.1, **sizes, **options
+        vocab_size=len(vocabulary), max_position_embeddings=128, initializer_range=0.1, **sizes | options
     )
     torch.manual_seed(0)
     kind(config).save_pretrained(folder)

@@ -1,5 +1,14 @@
+import gzip
+import io
 import json
+import os
+import threading
+import tracemalloc
 
+import openpyxl
+import pandas
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 import wherry_suites
@@ -36,7 +45,27 @@ def read(tmp_path, content, name="data.csv", **given):
     return texts(table, columns["text"]), texts(table, columns["label"])
 
 
+def parquet(records):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), content := io.BytesIO())
+    return content.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+CELLS = [["Text ", "Label"], *([text, 7 if label == "7" else label] for text, label in zip(TEXTS, LABELS, strict=True))]
 SAVED_AS = {
+    "table.parquet": parquet(RECORDS),
+    "book.xlsx": workbook(notes=[["Read me"]], tickets=[["Tickets of March"], [], *CELLS[:3], [], *CELLS[3:]]),
+    "zipped.csv.gz": gzip.compress(delimited(";").encode("utf-16")),
+    "zipped.jsonl.gz": gzip.compress(JSON_LINES.encode()),
     "clean.csv": delimited(),
     "bom.csv": delimited().encode("utf-8-sig"),
     "windows.csv": delimited(newline="\r\n").encode("cp1252"),
@@ -71,6 +100,61 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path, name):
 )
 def test_other_scripts_are_not_garbled(tmp_path, text, encoding):
     assert read(tmp_path, ("text;label\n" + f"{text};a\n" * 5).encode(encoding))[0] == [text] * 5
+
+
+@pytest.mark.parametrize("kind", [pandas.DataFrame, pyarrow.Table.from_pylist, iter])
+def test_tables_in_python_give_the_same_rows_and_name_a_gap(kind):
+    table = read_table(kind(RECORDS))
+    assert (texts(table, "text"), texts(table, "label")) == (TEXTS, LABELS)
+    with pytest.raises(UserError, match="row 3, column 'label': the field is missing"):
+        texts(read_table(kind([*RECORDS[:2], {"text": "a"}])), "label")
+
+
+def test_a_pipe_can_be_read(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_text, args=[JSON_LINES]).start()
+    table = read_table(tmp_path / "pipe")
+    assert (texts(table, "text"), texts(table, "label")) == (TEXTS, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.xlsx", workbook(train=CELLS, test=CELLS), "has data in the sheets 'train', 'test'"),
+        ("a.xlsx", workbook(a=[[], *CELLS[:2], ["a"]]), "row 4, column 'Label': the field is missing"),
+        ("a.xlsx", b"text,label", "cannot be read as a workbook"),
+        ("a.parquet", parquet(RECORDS)[:-9], "cannot be read as Parquet"),
+        ("a.csv.gz", gzip.compress(delimited().encode())[:-9], "damaged gzip file"),
+    ],
+    ids=range(5),
+)
+def test_what_is_wrong_with_a_binary_file_is_named(tmp_path, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, content, name)
+
+
+def test_an_encoding_is_found_even_if_it_first_shows_late_in_the_file(tmp_path):
+    content = "text,label\n" + f"{'plain ' * 99},a\n" * 4000 + "It costs £5 — really très déçu,b\n"
+    assert read(tmp_path, content.encode("cp1252"))[0][-1] == "It costs £5 — really très déçu"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_the_memory_for_a_file_does_not_grow_with_its_texts(tiny, tmp_path, suffix):
+    peaks, text = [], "my card " * 40
+    for count in (100, 300):
+        row = (
+            f"{text},{{}},{'x' * 50_000}\n"
+            if suffix == "csv"
+            else f'{{{{"text": "{text}", "label": {{}}, "more": "{"x" * 50_000}"}}}}\n'
+        )
+        (tmp_path / f"a.{suffix}").write_text(
+            "text,label,more\n" * (suffix == "csv") + "".join(row.format(n % 2) for n in range(count))
+        )
+        tracemalloc.start()
+        start(tiny, tmp_path / f"a.{suffix}")[1].advance()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 500_000  # of the ten million bytes that it is longer
 
 
 def test_one_bad_byte_does_not_garble_a_file(tmp_path):

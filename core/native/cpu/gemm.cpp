@@ -10,6 +10,7 @@ constexpr int64_t kBlockBytes = (kLanes == 16 ? 512 : 256) << 10;  // half of th
 constexpr int64_t kMaxBandRows = 256 * kTileRows;
 constexpr int64_t kTallBand = 32 * kTileRows;  // rows that repay packing the right factor once more
 constexpr int64_t kBandBytes = 16 << 20;
+constexpr int64_t kStreamedRows = 32;
 constexpr int64_t kWorkPerTask = 1 << 17;  // multiplications
 
 // Depends on the depth alone, so each sum is taken in the same order however the result is divided.
@@ -125,20 +126,73 @@ void run_band(const Product& product, Range band, int threads) {
   for (int64_t task = 0; task < column_parts; ++task) run(task);
 }
 
-// The dot product with a line of bf16, which is widened in registers. Each word holds an even and an odd element, so
-// the row comes in blocks of kLanes even elements and then kLanes odd ones.
-float dot_with_pairs(const float* row, const char* line, int64_t depth) {
-  Floats sums[4] = {};
-  auto add = [&](int64_t k, Floats* pair) {
-    __builtin_prefetch(line + 2 * k + 1024);
-    const Words words = load<Words>(line + 2 * k);
-    pair[0] = multiply_add(load(row + k), reinterpret<Floats>(words << 16), pair[0]);
-    pair[1] = multiply_add(load(row + k + kLanes), reinterpret<Floats>(words & 0xffff0000u), pair[1]);
-  };
-  int64_t k = 0;
-  for (; k + 4 * kLanes <= depth; k += 4 * kLanes) add(k, sums), add(k + 2 * kLanes, sums + 2);
-  if (k < depth) add(k, sums);
-  return across((sums[0] + sums[1]) + (sums[2] + sums[3]), plus);
+// Dot products of `rows` rows with two lines of bf16, which are widened in registers. A word holds an even and an odd
+// element, so each row comes in blocks of kLanes even elements and then kLanes odd ones.
+template <int rows>
+void dots_with_pairs(const float* left, const char* const (&lines)[2], int64_t depth, float* sums, int64_t stride) {
+  Floats totals[rows][2][2] = {};
+  constexpr int kOdd = rows <= 2;  // with more rows there are enough sums in flight, and too few registers
+  for (int64_t k = 0; k < depth; k += 2 * kLanes) {
+    for (int line = 0; line < 2; ++line) {
+      __builtin_prefetch(lines[line] + 2 * k + 4 * depth);
+      const Words words = load<Words>(lines[line] + 2 * k);
+      const Floats even = reinterpret<Floats>(words << 16), odd = reinterpret<Floats>(words & 0xffff0000u);
+      for (int row = 0; row < rows; ++row) {
+        Floats* total = totals[row][line];
+        total[0] = multiply_add(load(left + row * depth + k), even, total[0]);
+        total[kOdd] = multiply_add(load(left + row * depth + k + kLanes), odd, total[kOdd]);
+      }
+    }
+  }
+  for (int row = 0; row < rows; ++row) {
+    for (int line = 0; line < 2; ++line)
+      sums[row * stride + line] = across(totals[row][line][0] + totals[row][line][1], plus);
+  }
+}
+
+// A few rows cost no more than the reading of the right factor, so one of bf16 is best read as it lies.
+bool streams_pairs(const Product& product) {
+  return product.rows <= (product.format.pairs ? 1 : kStreamedRows) && product.right.dtype == DType::BFloat16 &&
+         product.format.precision != DType::Float16 && product.right.depth_stride == 1 && !product.panels &&
+         product.depth % (2 * kLanes) == 0;
+}
+
+void stream_pairs(const Product& product, int threads) {
+  constexpr int64_t kRun = 64;
+  constexpr decltype(&dots_with_pairs<1>) kDots[] = {dots_with_pairs<1>, dots_with_pairs<2>, dots_with_pairs<3>,
+                                                     dots_with_pairs<4>};
+  const int64_t depth = product.depth, rows = product.rows;
+  const Target& target = product.target;
+  thread_local Scratch scratch;
+  float* const left = scratch.take((rows + 1) * depth);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* values =
+        line_words(product.left.from(row, 0), {product.format.precision, false}, depth, left + rows * depth);
+    for (int64_t k = 0; k < depth; k += 2 * kLanes) {
+      float* block = left + row * depth + k;
+      for (int i = 0; i < kLanes; ++i) block[i] = values[k + 2 * i], block[kLanes + i] = values[k + 2 * i + 1];
+    }
+  }
+  const int64_t grain = threads > 1 ? round_up(divide_up(product.columns, 2 * threads), 16) : product.columns;
+  parallel_ranges(product.columns, grain, [&](int64_t first, int64_t last) {
+    float sums[kStreamedRows][kRun];
+    for (; first < last; first += kRun) {
+      const int64_t count = std::min(kRun, last - first);
+      for (int64_t i = 0; i < count; i += 2) {
+        const char* const lines[] = {product.right.from(first + i, 0).data,
+                                     product.right.from(first + std::min(i + 1, count - 1), 0).data};
+        for (int64_t row = 0; row < rows; row += 4) {
+          kDots[std::min<int64_t>(4, rows - row) - 1](left + row * depth, lines, depth, sums[row] + i, kRun);
+        }
+      }
+      for (int64_t row = 0; row < rows; ++row) {
+        float* results = target.values ? target.values + row * target.stride + first : sums[row];
+        const float* addend = target.addend ? target.addend + row * target.addend_stride + first : nullptr;
+        for (int64_t i = 0; i < count; ++i) results[i] = sums[row][i] + (addend ? addend[i] : 0);
+        if (product.epilogue) product.epilogue(row, first, results, count);
+      }
+    }
+  });
 }
 
 // With one row, packing would cost more than the product: each sum is a dot product of two lines.
@@ -146,13 +200,7 @@ void run_single_row(const Product& product, int threads) {
   constexpr int64_t kRun = 64;
   const Format format{product.format.precision, false};
   thread_local Scratch row_scratch;
-  float* const spare = row_scratch.take(2 * product.depth);
-  const float* row = line_words(product.left, format, product.depth, spare + product.depth);
-  const bool pairs =
-      product.right.dtype == DType::BFloat16 && format.precision != DType::Float16 && product.depth % (2 * kLanes) == 0;
-  for (int64_t k = 0; pairs && k < product.depth; ++k) {
-    spare[k / (2 * kLanes) * 2 * kLanes + k % 2 * kLanes + k / 2 % kLanes] = row[k];
-  }
+  const float* row = line_words(product.left, format, product.depth, row_scratch.take(product.depth));
   const int64_t grain = threads > 1 ? round_up(rows_per_task(product.depth), 16) : product.columns;
   parallel_ranges(product.columns, grain, [&](int64_t first, int64_t last) {
     thread_local Scratch scratch;
@@ -161,10 +209,8 @@ void run_single_row(const Product& product, int threads) {
       const int64_t count = std::min(kRun, last - first);
       float* sums = product.target.values ? product.target.values + first : buffer;
       for (int64_t i = 0; i < count; ++i) {
-        const Factor column = product.right.from(first + i, 0);
-        const float sum = pairs ? dot_with_pairs(spare, column.data, product.depth)
-                                : dot(row, line_words(column, format, product.depth, line), product.depth);
-        sums[i] = sum + (product.target.addend ? product.target.addend[first + i] : 0);
+        const float* column = line_words(product.right.from(first + i, 0), format, product.depth, line);
+        sums[i] = dot(row, column, product.depth) + (product.target.addend ? product.target.addend[first + i] : 0);
       }
       if (product.epilogue) product.epilogue(0, first, sums, count);
     }
@@ -186,9 +232,13 @@ void run_product(const Product& product, int threads) {
   // A row costs at least the reading of the right factor.
   const double work = double(std::max<int64_t>(product.rows, 8)) * product.columns * product.depth;
   threads = std::clamp<double>(work / kWorkPerTask, 1, threads);
+  if (streams_pairs(product)) return stream_pairs(product, threads);
   if (product.rows == 1 && product.right.depth_stride == 1 && !product.panels) return run_single_row(product, threads);
   const int64_t row_bytes = 4 * std::max<int64_t>(product.format.words(product.depth), 1);
-  const int64_t bands = divide_up(product.rows, std::clamp(kBandBytes / row_bytes, kMaxBandRows / 16, kMaxBandRows));
+  // Each band packs the right factor again, so a deep product takes more memory for its band to stay tall.
+  const int64_t lowest = std::clamp(4 * kBandBytes / row_bytes, kMaxBandRows / 16, kMaxBandRows / 2);
+  const int64_t band_rows = reads_left_in_place(product) ? kMaxBandRows : kBandBytes / row_bytes;
+  const int64_t bands = divide_up(product.rows, std::clamp(band_rows, lowest, kMaxBandRows));
   if (product.rows >= std::max(product.columns, kTallBand * threads) && !reads_left_in_place(product)) {
     // Each thread packs the rows that it multiplies, so the larger factor never moves between cores.
     const int64_t own = round_up(bands, threads);

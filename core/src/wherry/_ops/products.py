@@ -159,6 +159,8 @@ def _linear_plan(
     )
     rows = left.shape[0]
     keep_packed = 1 < rows <= _FEW_ROWS or (rows == 1 and weight.dtype is not precision)
+    if weight.dtype is bfloat16 and not (precision is bfloat16 and cpu.is_bf16_supported()):
+        keep_packed = False  # the copy would be twice its size, and slower to read
     return kernel(
         "matmul",
         [Layout((*input.shape[:-1], weight.shape[0]), precision)] * outputs,

@@ -9,24 +9,38 @@ from typing import Any
 
 from wherry.errors import UserError
 
+from .readers import is_free_text
 from .table import Table
 from .text_file import TextFile
 
 _ASIDE = re.compile(r"-DOCSTART-|# [\w. -]+ = ")  # the start of a document, or a comment such as "# id = 7"
+_HEADER = re.compile(r"(?i)(token|word)s?\s.*(tag|label|ner)s?\s*")
+
+
+def _fields(line: str) -> list[str]:
+    line = line.strip(" \t\n")
+    return [field.strip(" ") for field in line.split("\t" if "\t" in line else " ") if field.strip(" ")]
+
+
+def is_conll(source: Any, labelled: bool) -> bool:
+    """A .tsv file may instead have a sentence in each row, and a .txt file with no tags one on each line."""
+    if not isinstance(source, TextFile) or not (source.suffix == ".tsv" or is_free_text(source)):
+        return False
+    sample = [_fields(line) for line in source.start.split("\n")[:-1][:1000] if not _ASIDE.match(line)]
+    if source.suffix == ".tsv":
+        return any(sample[1:]) and not any(" " in field for fields in sample[1:] for field in fields)
+    return labelled or source.suffix != ".txt" or (len(set(map(len, sample))) == 2 and not all(sample))
 
 
 def read_conll(file: TextFile) -> Table:
     """A table with a row for each sentence, of `tokens` and, unless the file has one column, `tags`."""
     if file.suffix == ".conllu":
-        raise UserError(
-            f"{file.name} is CoNLL-U, which has several kinds of tag; keep the word and one tag on each line"
-        )
+        raise UserError(f"{file.name} is CoNLL-U, with several kinds of tag; keep the word and one tag on each line")
 
     def lines() -> Iterator[tuple[int, list[str]]]:
         for number, line in enumerate(file, 1):
-            if not _ASIDE.match(line):
-                fields = line.strip(" \t\n").split("\t") if "\t" in line.strip(" \t\n") else re.split("[ \t\n]+", line)
-                yield number, [field.strip(" ") for field in fields if field.strip(" ")]
+            if not (_ASIDE.match(line) or (number == 1 and _HEADER.fullmatch(line))):
+                yield number, _fields(line)
 
     width = next((len(fields) for _, fields in lines() if fields), 0)
 

@@ -110,7 +110,8 @@ def _read_workbook(file: TextFile, expected: Collection[str]) -> Table:
 
     try:
         with file.path.open("rb") as content, python_calamine.load_workbook(content) as book:
-            cells = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+            cells = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in sheets}
     except python_calamine.CalamineError as error:
         raise UserError(f"{file.name} cannot be read as a workbook: {error}") from None
 

@@ -16,14 +16,15 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 import wherry as wy
 from wherry import nn
+from wherry.errors import UserError
 
 from ..data.batches import IGNORED, Batch, Indices, Tensors, scored_places
 from ..data.columns import Columns, Role, expected_names, find_columns
-from ..data.conll import read_conll
+from ..data.conll import is_conll, read_conll
 from ..data.examples import Examples, RaggedWriter
 from ..data.labels import Labels
 from ..data.packing import PackedTokens, pack
-from ..data.readers import Source, as_file, is_free_text, read_table
+from ..data.readers import Source, as_file, read_table
 from ..data.table import Row, Table
 from ..data.tokens import in_groups
 from ..job import Job
@@ -79,13 +80,13 @@ class _Sentences:
         cls, source: Source, given: Columns, before: dict[str, str] | None = None, *, labelled: bool = True
     ) -> Self:
         opened = as_file(source)
-        has_breaks = is_free_text(opened) and (
-            labelled or opened.suffix != ".txt" or re.search(r"\A\S+([ \t]\S+)?\n", opened.start)
-        )
-        table = read_conll(opened) if has_breaks else read_table(opened, expected_names([WORDS, TAGS], given, before))
+        if is_conll(opened, labelled):
+            table, given, before = read_conll(opened), {}, None
+        else:
+            table = read_table(opened, expected_names([WORDS, TAGS], given, before))
         if not (table.require_rows() if labelled else table.first()):
             return cls(table, {})
-        return cls(table, find_columns(table, [WORDS, *[TAGS] * labelled], {} if has_breaks else given, before))
+        return cls(table, find_columns(table, [WORDS, *[TAGS] * labelled], given, before))
 
     def __iter__(self) -> Iterator[tuple[Row, list[str], list[str]]]:
         for row in self.table:
@@ -129,6 +130,11 @@ class TokenClassification(Classifier):
     def plan(cls, job: Job) -> tuple[Self, Examples, Examples | None]:
         train = _Sentences.read(job.train, job.columns)
         labels = Labels.found_in(train.table.source, (tag for _, _, tags in train for tag in tags))
+        if all(len(words) == 1 for _, words, _ in train):
+            raise UserError(
+                f"each row of {train.table.source} has one word. Give a sentence's words and tags as two lists, "
+                "or use a CoNLL file, with a blank line after each sentence"
+            )
         held_out = None if job.eval is None else _Sentences.read(job.eval, job.columns, train.columns)
         if held_out:
             held_out.check(labels)

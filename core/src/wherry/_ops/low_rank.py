@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._dtypes import dtype as DType
-from .._dtypes import float32, float64
+from .._dtypes import float64
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, composed
@@ -16,8 +16,6 @@ from .products import _gradient, _rows, add_product_, linear, lowered, precision
 
 def _two_products(input: Tensor, weight: Tensor, bias: Any, low: Tensor, up: Tensor, precision: DType | None) -> Any:
     out = linear(input, weight, bias, precision=precision)
-    if out.dtype is not float32:
-        return out.add_(linear(low, up, precision=out.dtype))
     return add_product_(low, up.t(), out, out.dtype)
 
 

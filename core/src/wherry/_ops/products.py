@@ -91,11 +91,13 @@ def _(lower: DType, input: Tensor, other: Tensor, precision: DType | None, dtype
 
 @op(mutates=["total"], differentiable=0)
 def add_product_(input: Layout, other: Layout, total: Layout, precision: DType) -> Plan:
-    """total += input @ other, for a matrix `other` and a contiguous float32 total."""
+    """total += input @ other, for a matrix `other` and a contiguous total, of float32 or of the precision."""
     left, stage = _as_matrix(input)
-    if total.dtype is not float32 or not total.contiguous or total.shape != (*input.shape[:-1], other.shape[1]):
+    fits = total.contiguous and total.shape == (*input.shape[:-1], other.shape[1])
+    if not fits or total.dtype not in (float32, precision) or not _has_kernel(precision):
         raise RuntimeError(
-            f"add_product_: the total must be contiguous float32 and fit, got {describe(input, other, total)}"
+            f"add_product_: the total must be contiguous, fit, and be float32 or {precision}, "
+            f"got {describe(input, other, total)}"
         )
     return kernel(
         "matmul", [2], _settings(left, other, precision, output=3, addend=(2, other.shape[1])), inputs=[stage]
@@ -103,7 +105,7 @@ def add_product_(input: Layout, other: Layout, total: Layout, precision: DType) 
 
 
 def _gradient(left: Tensor, right: Tensor, target: Layout, precision: DType, into: Tensor | None) -> Any:
-    if into is not None and into.dtype is float32 and right.ndim == 2:
+    if into is not None and _has_kernel(precision) and into.dtype in (float32, precision) and right.ndim == 2:
         return add_product_(left, right, into, precision)
     return matmul(left, right, precision=precision, dtype=target.dtype)
 

@@ -1,6 +1,55 @@
+from contextlib import contextmanager
+
 import pytest
 
 import wherry as wy
+
+
+def pytest_addoption(parser):
+    parser.addoption("--emulate-gpu", action="store_true", help="run the tests marked gpu on an emulated one")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU, or --emulate-gpu")
+    config.addinivalue_line("markers", "real_gpu: needs what is not emulated")
+    config.emulated_driver = None
+    if config.option.emulate_gpu:
+        from tests.gpu import emulation
+
+        config.emulated_driver = emulation.install()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := wy.cuda.unavailable_reason()):
+        pytest.skip(reason)
+    if item.get_closest_marker("real_gpu") and item.config.emulated_driver:
+        pytest.skip("the emulation has no NVIDIA libraries or timing")
+
+
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["cpu", GPU])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=[*wy.cpu.instruction_sets(), GPU])
+def every_device(request):
+    """The GPU, and the CPU once for each set of kernels."""
+    if request.param == "cuda":
+        yield "cuda"
+    else:
+        with _using(request.param):
+            yield "cpu"
+
+
+@contextmanager
+def _using(instruction_set):
+    usual = wy.cpu.get_instruction_set()
+    wy.cpu.set_instruction_set(instruction_set)
+    yield
+    wy.cpu.set_instruction_set(usual)
 
 
 @pytest.fixture(autouse=True)
@@ -11,10 +60,8 @@ def _seeded():
 @pytest.fixture(params=wy.cpu.instruction_sets())
 def instruction_set(request):
     """Runs a test once for each set of kernels that this machine has."""
-    usual = wy.cpu.get_instruction_set()
-    wy.cpu.set_instruction_set(request.param)
-    yield request.param
-    wy.cpu.set_instruction_set(usual)
+    with _using(request.param):
+        yield request.param
 
 
 @pytest.fixture

@@ -24,26 +24,29 @@ def scattered(library, tensor):
     if tensor.ndim == 0:
         return tensor
     order = tuple(range(tensor.ndim))[::-1]
-    memory = library.zeros((*(tensor.shape[dim] for dim in order), 2), dtype=tensor.dtype)
+    memory = library.zeros((*(tensor.shape[dim] for dim in order), 2), dtype=tensor.dtype, device=tensor.device)
     return memory[..., 1].permute(order).copy_(tensor).detach()
 
 
 class Run:
     """One call of a record's function in one library. `shift` moves each variable's values."""
 
-    def __init__(self, library, record, call, dtype, *, strided=False, grad=False, shift=None, function=None):
+    def __init__(
+        self, library, record, call, dtype, *, device="cpu", strided=False, grad=False, shift=None, function=None
+    ):
         self.library, self.variables = library, []
+        self.device = device = device if library is wy else "cpu"
         random = np.random.default_rng(1)
 
         def build(value):
             if isinstance(value, Fixed):
-                return library.tensor(value.values)
+                return library.tensor(value.values, device=device)
             if isinstance(value, T):
                 array = value.array(random, dtype)
                 array = array.astype("float32").astype("float64") if dtype in FLOATS else array
                 if shift is not None and not value.constant:
                     array = np.asarray(array + shift(len(self.variables), array.shape))
-                tensor = library.tensor(array).to(getattr(library, dtype))
+                tensor = library.tensor(array, device=device).to(getattr(library, dtype))
                 tensor = scattered(library, tensor) if strided else tensor
                 if not value.constant:
                     self.variables.append(tensor.requires_grad_(grad))
@@ -60,7 +63,7 @@ class Run:
     def weighted_sum(self, tensors):
         tensors = tensors if isinstance(tensors, tuple | list) else [tensors]
         terms = [
-            (x.double() * self.library.tensor(direction(100 + index, tuple(x.shape)))).sum()
+            (x.double() * self.library.tensor(direction(100 + index, tuple(x.shape)), device=x.device)).sum()
             for index, x in enumerate(tensors)
             if x.is_floating_point()
         ]
@@ -90,6 +93,11 @@ def calls_for(record, dtype):
 def check_values(record, dtype, **options):
     for call in calls_for(record, dtype):
         ours, theirs = (Run(library, record, call, dtype, **options).result for library in (wy, torch))
+        assert (
+            not isinstance(ours, wy.Tensor)
+            or ours.device.type == options["device"]
+            or not any(isinstance(x, T) for x in call.arguments)
+        )
         assert_close(
             ours, theirs, record.tolerance * TOLERANCES[dtype] if record.tolerance != 1 and dtype in FLOATS else None
         )
@@ -104,32 +112,32 @@ def check_gradients(record, dtype, order=1, **options):
 
 
 @every_record
-def test_values(record, instruction_set):
+def test_values(record, every_device):
     for dtype in record.dtypes:
-        check_values(record, dtype)
+        check_values(record, dtype, device=every_device)
 
 
 @every_record
-def test_values_of_strided_tensors(record):
+def test_values_of_strided_tensors(record, device):
     for dtype in record.dtypes:
-        check_values(record, dtype, strided=True)
+        check_values(record, dtype, device=device, strided=True)
 
 
 @records_where(lambda record: record.differentiable)
-def test_gradients(record, instruction_set):
-    check_gradients(record, "float32")
-    check_gradients(record, "float32", strided=True)
+def test_gradients(record, every_device):
+    check_gradients(record, "float32", device=every_device)
+    check_gradients(record, "float32", device=every_device, strided=True)
 
 
 @records_where(lambda record: record.differentiable)
-def test_gradients_in_other_dtypes(record):
+def test_gradients_in_other_dtypes(record, device):
     for dtype in {"float64", "bfloat16"} & set(record.dtypes):
-        check_gradients(record, dtype)
+        check_gradients(record, dtype, device=device)
 
 
 @records_where(lambda record: record.differentiable > 1)
-def test_second_derivatives(record):
-    check_gradients(record, "float32", order=2)
+def test_second_derivatives(record, device):
+    check_gradients(record, "float32", order=2, device=device)
 
 
 @records_where(lambda record: record.differentiable)
@@ -147,7 +155,7 @@ def test_finite_differences(record):
 
 
 @records_where(lambda record: hasattr(wy.Tensor, record.name.rpartition(".")[2] + "_"))
-def test_in_place_form(record):
+def test_in_place_form(record, device):
     name = record.name.rpartition(".")[2] + "_"
 
     def in_place(library, first, *arguments, **keywords):
@@ -163,20 +171,25 @@ def test_in_place_form(record):
             first = expected.arguments[0]
             if (first.numel(), first.dtype) != (expected.result.numel(), expected.result.dtype):
                 continue
-            assert_close(Run(wy, record, call, dtype, function=in_place, strided=True).result, expected.result)
+            assert_close(
+                Run(wy, record, call, dtype, device=device, function=in_place, strided=True).result, expected.result
+            )
             if grad:
                 assert_close(
-                    Run(wy, record, call, dtype, function=in_place, grad=True).gradients(), expected.gradients()
+                    Run(wy, record, call, dtype, device=device, function=in_place, grad=True).gradients(),
+                    expected.gradients(),
                 )
             compared += 1
     assert compared
 
 
 @records_where(lambda record: record.bad)
-def test_bad_calls(record):
+def test_bad_calls(record, device):
     for call in record.bad:
         with pytest.raises(call.error, match=call.message):
-            Run(wy, record, call, "float32")
+            Run(wy, record, call, "float32", device=device)
+            if device == "cuda":
+                wy.cuda.synchronize()
 
 
 # These have no counterpart to compare one call with.

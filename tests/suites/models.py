@@ -114,9 +114,9 @@ TAGGED = [
 ]
 
 
-def start(model, train=TRAIN, precision="fp32", task=TASK, **options):
+def start(model, train=TRAIN, precision="fp32", task=TASK, device="cpu", **options):
     """The task and trainer of a job, before its first step."""
-    job = Job(task=task, model=model, train=train, output="", precision=precision, device="cpu", **options)
+    job = Job(task=task, model=model, train=train, output="", precision=precision, device=device, **options)
     started, examples, _ = task_named(task).begin(job)
     return started, Trainer(started, examples, job, started.hardware)
 

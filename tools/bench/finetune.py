@@ -43,7 +43,7 @@ def begin(job: dict[str, Any]) -> Any:
     from wherry_suites.tasks import task_named
     from wherry_suites.training.trainer import Trainer
 
-    options = Job(**job, output="", device="cpu")
+    options = Job(**{"device": "cpu"} | job, output="")
     task, examples, held_out = task_named(options.task).begin(options)
     return Trainer(task, examples, options, task.hardware), held_out
 
@@ -142,34 +142,44 @@ def peer_model(job: dict[str, Any], folder: str) -> Any:
     return model, lambda batch: model(**batch).loss
 
 
-def peer(job: dict[str, Any], folder: str, order: str = "plain", compiled: bool = False) -> dict[str, Any]:
-    import numpy as np
+def peer_step(job: dict[str, Any], folder: str, compile_mode: str | None = None) -> Any:
+    """A function that takes one step on a batch, and returns its loss as a tensor."""
     import torch
 
     model, _ = peer_model(job, folder)
-    model.to(memory_format=torch.channels_last).train(job.get("dropout") != 0 or job["task"] == IMAGES)
-    batches = [
-        {name: torch.from_numpy(array) for name, array in np.load(f"{folder}/{order}-{step}.npz").items()}
-        for step in range(job["max_steps"])
-    ]
-    for batch in batches:
-        if "pixel_values" in batch:
-            batch["pixel_values"] = batch["pixel_values"].contiguous(memory_format=torch.channels_last)
+    device = job.get("device", "cpu")
+    model.to(device, memory_format=torch.channels_last).train(job.get("dropout") != 0 or job["task"] == IMAGES)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(parameters, RATE, fused=True)
-    forward = torch.compile(model) if compiled else model
+    forward = torch.compile(model, mode=compile_mode) if compile_mode else model
 
-    def step(batch: dict[str, Any]) -> float:
-        with torch.autocast("cpu", torch.bfloat16, enabled=job["precision"] == "bf16"):
+    def step(batch: dict[str, Any]) -> Any:
+        with torch.autocast(device, torch.bfloat16, enabled=job["precision"] == "bf16"):
             loss = forward(**batch).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        return loss.item()
+        return loss.detach()
 
+    return step
+
+
+def peer_tensors(batch: Any, device: str = "cpu") -> dict[str, Any]:
+    import torch
+
+    tensors = {name: torch.from_numpy(array).to(device) for name, array in batch.items()}
+    return {name: x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for name, x in tensors.items()}
+
+
+def peer(job: dict[str, Any], folder: str, order: str = "plain", compiled: bool = False) -> dict[str, Any]:
+    import numpy as np
+    import torch
+
+    step = peer_step(job, folder, "default" if compiled else None)
+    batches = [peer_tensors(np.load(f"{folder}/{order}-{number}.npz")) for number in range(job["max_steps"])]
     masks = [batch.get("attention_mask", torch.ones(len(batch["labels"]))) for batch in batches[WARM_UP:] or batches]
-    return _measure(step, batches, rehearse=compiled) | {
+    return _measure(lambda batch: step(batch).item(), batches, rehearse=compiled) | {
         "slots": statistics.mean(mask.numel() for mask in masks),
         "tokens": statistics.mean(mask.sum().item() for mask in masks),
     }

@@ -67,7 +67,9 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     print(flush=True)
 
 
-def machine() -> str:
+def machine(device: str = "cpu") -> str:
     import wherry as wy
 
+    if device != "cpu":
+        return wy.cuda.get_device_name()
     return f"{wy.cpu.get_instruction_set()}, {wy.get_num_threads()} threads"

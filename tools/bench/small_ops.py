@@ -10,10 +10,15 @@ from .harness import best_time, isolated, machine, print_table, require_agreemen
 CHAIN = 100
 
 
-def measure(library: str) -> dict[str, Any]:
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="on a GPU this is the cost of a launch")
+
+
+def measure(library: str, device: str) -> dict[str, Any]:
     module, random = __import__(library), np.random.default_rng(0)
     a, x, weight, bias = (
-        module.tensor(random.standard_normal(shape, np.float32)) for shape in (16, (1, 256), (256, 64), 64)
+        module.tensor(random.standard_normal(shape, np.float32), device=device)
+        for shape in (16, (1, 256), (256, 64), 64)
     )
     leaf, near_one = a.clone().requires_grad_(), 1 + a / 1000
 
@@ -40,11 +45,11 @@ def measure(library: str) -> dict[str, Any]:
 
 
 def run(options: argparse.Namespace) -> None:
-    ours, theirs = (isolated(measure, library=library) for library in ("wherry", "torch"))
+    ours, theirs = (isolated(measure, library=library, device=options.device) for library in ("wherry", "torch"))
     rows = []
     for name, own in ours.items():
         require_agreement(name, own["result"], theirs[name]["result"], 1e-4)
         times = own["seconds"] * 1e6, theirs[name]["seconds"] * 1e6
         rows.append([name, *(f"{time:.2f}" for time in times), f"{times[0] / times[1]:.2f}"])
-    print(f"microseconds, {machine()}\n")
+    print(f"microseconds, {machine(options.device)}\n")
     print_table(["case", "Wherry", "PyTorch", "ratio"], rows)

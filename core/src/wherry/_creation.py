@@ -62,6 +62,12 @@ def _brings_dtype(data: Any) -> bool:
     return isinstance(data, np.ndarray | np.generic | Tensor)
 
 
+def _on_the_cpu(data: Any) -> Any:
+    if isinstance(data, list | tuple):
+        return [_on_the_cpu(item) for item in data]
+    return data.cpu() if isinstance(data, Tensor) else data
+
+
 @function
 def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor."""
@@ -70,6 +76,8 @@ def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, 
     recording = _native.swap_grad_mode(False)  # lists may hold tensors that require grad
     try:
         array = np.asarray(data)
+    except TypeError:  # some are on a GPU
+        array = np.asarray(_on_the_cpu(data))
     finally:
         _native.swap_grad_mode(recording)
     if array.dtype.kind in "OSU":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ._creation import family, finish
@@ -14,7 +15,7 @@ from ._ops.random import Generator, default_generator, next_seed, seed_gpus
 from ._shapes import Shape, broadcast
 from ._tensor import Tensor, function, method, public
 
-__all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
+__all__ = ["Generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
 
 @function
@@ -42,6 +43,16 @@ def get_rng_state() -> Tensor:
 @function
 def set_rng_state(new_state: Tensor) -> None:
     default_generator().set_state(new_state)
+
+
+@contextmanager
+def fork_rng() -> Iterator[None]:
+    """Afterwards the default generators are as they were."""
+    states = ops.generator_states()
+    try:
+        yield
+    finally:
+        ops.restore_generators(states)
 
 
 def _drawing(draw: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -11,16 +11,21 @@ from wherry.errors import UserError
 class Hardware:
     precision: str  # fp32 or bf16
     device: str = "cpu"
+    obstacle: str = ""  # why a GPU that the machine has is not used
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
-        if device == "cuda":
-            raise UserError("this version of Wherry runs on the CPU only; use --device cpu")
-        if device not in ("auto", "cpu"):
+        if device not in ("auto", "cpu", "cuda"):
             raise UserError(f"the device must be auto, cpu or cuda, got {device!r}")
         if precision not in ("auto", "fp32", "bf16"):
             raise UserError(f"the precision must be auto, fp32 or bf16, got {precision!r}")
-        return cls(precision if precision != "auto" else "bf16" if wy.cpu.is_bf16_supported() else "fp32")
+        obstacle = "" if device == "cpu" else wy.cuda.unavailable_reason()
+        if obstacle is None:
+            return cls("bf16" if precision == "auto" else precision, "cuda")
+        if device == "cuda":
+            raise UserError(f"--device cuda: {obstacle}. Or use --device cpu")
+        usual = "bf16" if wy.cpu.is_bf16_supported() else "fp32"
+        return cls(usual if precision == "auto" else precision, "cpu", obstacle if wy.cuda.is_present() else "")
 
     @property
     def filler(self) -> bool:
@@ -28,8 +33,12 @@ class Hardware:
         return self.device != "cpu"
 
     def autocast(self) -> Any:
-        return wy.autocast("cpu", wy.bfloat16, enabled=self.precision == "bf16")
+        return wy.autocast(self.device, wy.bfloat16, enabled=self.precision == "bf16")
 
     def __str__(self) -> str:
+        if self.device != "cpu":
+            gpu = wy.cuda.get_device_properties()
+            return f"cuda:{wy.cuda.current_device()} ({gpu.name}, {gpu.total_memory / 2**30:.0f} GiB), {self.precision}"
         threads = wy.get_num_threads()
-        return f"cpu ({wy.cpu.get_instruction_set()}, {threads} thread{'s' * (threads > 1)}), {self.precision}"
+        text = f"cpu ({wy.cpu.get_instruction_set()}, {threads} thread{'s' * (threads > 1)}), {self.precision}"
+        return f"{text}; not the GPU, since {self.obstacle}" if self.obstacle else text

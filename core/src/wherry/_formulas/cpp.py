@@ -81,10 +81,10 @@ def _function(formula: Formula, type: str, quick: bool = False) -> str:
     return f"[[gnu::always_inline]] inline {_definition(formula, type, forms, name)}"
 
 
-def cuda_functor(formula: Formula, type: str) -> str:
-    """A struct named Formula. It uses CUDA's own functions, which are branch-free where that matters."""
+def cuda_functor(formula: Formula, type: str, name: str = "Formula") -> str:
+    """A struct. It uses CUDA's own functions, which are branch-free where that matters."""
     definition = _definition(formula, type, {}, "operator()", " const")
-    return f"namespace wherry {{\nstruct Formula : primitive {{\n{definition}}};\n}}\n"
+    return f"namespace wherry {{\nstruct {name} : primitive {{\n{definition}}};\n}}\n"
 
 
 def _variants() -> Iterator[tuple[Formula, str]]:

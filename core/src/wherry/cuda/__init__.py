@@ -11,7 +11,7 @@ from .._ops.random import default_generator, seed_gpus
 from .._tensor import Tensor
 from ._devices import OPEN, Properties, current, driver, gpu, index_of, properties
 from ._graphs import CUDAGraph, graph, graph_pool_handle
-from ._libraries import CudaError, Unavailable
+from ._libraries import CudaError, Unavailable, library
 from ._memory import OutOfMemoryError
 from ._streams import Event, Stream, current_stream, default_stream, set_stream, stream
 
@@ -19,6 +19,7 @@ __all__ = [
     "CUDAGraph", "CudaError", "Event", "OutOfMemoryError", "Stream", "current_device", "current_stream",
     "default_stream", "device", "device_count", "empty_cache", "get_device_capability", "get_device_name",
     "get_device_properties", "get_rng_state", "graph", "graph_pool_handle", "is_available", "is_bf16_supported",
+    "is_present",
     "manual_seed", "manual_seed_all", "max_memory_allocated", "max_memory_reserved", "mem_get_info",
     "memory_allocated", "memory_reserved", "reset_peak_memory_stats", "set_device", "set_per_process_memory_fraction",
     "set_rng_state", "set_stream", "stream", "synchronize", "unavailable_reason",
@@ -34,6 +35,14 @@ def unavailable_reason() -> str | None:
     except Unavailable as error:
         return str(error)
     return None
+
+
+def is_present() -> bool:
+    """Whether the machine has an NVIDIA driver, be its GPU usable or not."""
+    try:
+        return library("cuda") is not None
+    except Unavailable:
+        return False
 
 
 def is_available() -> bool:

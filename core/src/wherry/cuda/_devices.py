@@ -20,6 +20,7 @@ _PORTABLE_AND_MAPPED = 3
 # In the order of Fault in _kernels/elements.cuh.
 _FAULTS: list[tuple[type[Exception], str]] = [
     (IndexError, "index {} is out of bounds for size {}"),
+    (IndexError, "index {} is out of range for size {}"),
     (IndexError, "cross_entropy: target {} is out of bounds for {} classes"),
     (RuntimeError, "ZeroDivisionError: an integer was divided by zero"),
     (RuntimeError, "packed_attention: offsets must rise from 0 to the number of tokens"),

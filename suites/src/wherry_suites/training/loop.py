@@ -60,7 +60,7 @@ def train(
         while not (monitor.finished or signals):
             rows, start = len(trainer.rows_at(trainer.step)), time.monotonic()
             with within_available_memory(trainer.hardware.device):
-                trainer.advance()
+                trainer.begin_next()
             now = time.monotonic()
             spent = {"rows": spent["rows"] + rows, "seconds": spent["seconds"] + now - start}
             reporter.stepped(trainer, rows, now - start)

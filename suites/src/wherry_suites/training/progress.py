@@ -48,7 +48,7 @@ class Reporter:
     @contextmanager
     def training(self, trainer: Trainer) -> Iterator[None]:
         self._task = self._bar.add_task("", total=trainer.total_steps, completed=trainer.step, status="")
-        self._micro_batch_size = trainer.micro_batch_size
+        self._micro_batch_size, self._seen = trainer.micro_batch_size, trainer.step
         self._bar.start()
         try:
             yield
@@ -58,8 +58,13 @@ class Reporter:
 
     def stepped(self, trainer: Trainer, rows: int, seconds: float) -> None:
         step, total = trainer.step, trainer.total_steps
-        if math.isnan(trainer.losses[-1]):
-            self.say("warning", f"step {step}: the loss or its gradient is NaN or infinite, so nothing was updated")
+        losses = trainer.losses if step in (1, total) else trainer.known_losses  # a GPU's come a little later
+        for number, loss in enumerate(losses[self._seen :], self._seen + 1):
+            if math.isnan(loss):
+                self.say(
+                    "warning", f"step {number}: the loss or its gradient is NaN or infinite, so nothing was updated"
+                )
+        self._seen = len(losses)
         if trainer.micro_batch_size != self._micro_batch_size:
             self._micro_batch_size = trainer.micro_batch_size
             self.say("memory", f"ran short, so --micro-batch-size is now {trainer.micro_batch_size}")
@@ -67,7 +72,7 @@ class Reporter:
         recent_rows, recent_seconds = map(sum, zip(*self._recent, strict=True))
         left = (total - step) * recent_seconds / len(self._recent)
         place = f"{step}/{total}  epoch {step / trainer.steps_per_epoch:.1f}"
-        loss = mean_of_finite(trainer.losses[-_WINDOW:])
+        loss = mean_of_finite(losses[-_WINDOW:])
         status = f"loss {loss:.4f}  {recent_rows / recent_seconds:.0f} rows/s  {duration(left)} left"
         if not self._bar.disable:
             self._bar.update(self._task, completed=step, description=f"{'step':<8} {place}", status=status)

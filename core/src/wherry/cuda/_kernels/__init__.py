@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    batch_norm,
     convolution,
     elementwise,
     indexing,

@@ -1,4 +1,4 @@
-"""Packed attention and its gradients."""
+"""Packed attention and its gradients, and the rotary embedding before it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from ..._dtypes import int32
 from ..._native import Layout
 from .._compiler import SHARED_BYTES
 from .._program import Buffer, Program, blocks, lowers, power_of_two
+from .elementwise import THREADS
 from .random import mask
 
 _QUERY_WORDS = 8  # Query in attention.cuh
@@ -60,3 +61,10 @@ def _(program: Program, settings: Sequence[Any]) -> None:
     grad, output, for_query, for_key, for_value = map(_tokens, (grad, output, for_query, for_key, for_value))
     _launch(program, settings, "attention_for_queries", query, key, grad, output, log_sums, described, for_query)
     _launch(program, settings, "attention_for_keys", key, query, grad, described, for_key, for_value)
+
+
+@lowers("rotary")
+def _(program: Program, settings: Sequence[Any]) -> None:
+    tokens, heads, size, _ = settings
+    grid = blocks(tokens * heads * blocks(size // 2, 4), THREADS)
+    program.launch("rotary", f"rotary<{program.operands[0].type}>", grid, THREADS, *program.operands, *settings)

@@ -205,7 +205,7 @@ inline Pack<C, n> read(Constant data, Index, Index, Index = 1) {
 // Host memory in which a kernel leaves what it found wrong, and goes on. A trap would end the whole process's use of
 // the GPU. The next wait raises it.
 struct Fault {
-  enum Kind { kIndex = 1, kTarget, kDivision, kOffsets };
+  enum Kind { kElement = 1, kSlice, kTarget, kDivision, kOffsets };
 
   volatile Index* words;
 

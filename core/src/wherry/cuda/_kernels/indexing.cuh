@@ -23,8 +23,8 @@ inline void add_atomically(T* at, C value) {
   }
 }
 
-inline bool in_bounds(Index index, Index size, Index lowest, Fault fault) {
-  if (index < lowest || index >= size) fault.report(Fault::kIndex, index, size);
+inline bool in_bounds(Index index, Index size, Index lowest, Fault fault, Fault::Kind kind) {
+  if (index < lowest || index >= size) fault.report(kind, index, size);
   return index >= lowest && index < size;
 }
 
@@ -39,7 +39,8 @@ struct Slices {
     if (thread_number() >= threads) return;
     const Index packs = (inner + width - 1) / width, slice = thread_number() / packs;
     const Index column = (thread_number() - slice * packs) * width, index = indices[slice % count];
-    const Index at = in_bounds(index, length, 0, fault) ? (slice / count * length + index) * inner + column : -1;
+    const Index at =
+        in_bounds(index, length, 0, fault, Fault::kSlice) ? (slice / count * length + index) * inner + column : -1;
     body(at, index, slice * inner + column, inner - column);
   }
 };
@@ -77,7 +78,7 @@ __global__ void move_elements(Fault fault, Index threads, Index wraps, Nest<rank
   WHERRY_EACH(i, count) {
     const Chooser<rank>& chooser = choosers.items[i];
     const Index index = chooser.indices.data[chooser.indices.strides.offset(at)];
-    valid &= in_bounds(index, chooser.size, -wraps * chooser.size, fault);
+    valid &= in_bounds(index, chooser.size, -wraps * chooser.size, fault, Fault::kElement);
     stored += (index < 0 ? index + chooser.size : index) * chooser.stride;
   }
   if constexpr (move == Move::kGather) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..._dtypes import dtype as DType
@@ -36,11 +37,27 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
 
 def _logits_at_once(input: Tensor) -> int:
     """Each chunk reads the whole weight, so it needs some hundred rows to repay that."""
-    return 1 << 25
+    return 1 << (28 if input.is_cuda else 25)
 
 
 def _summed_loss(input: Tensor, weight: Tensor, target: Tensor, ignore_index: int, precision: DType) -> Any:
     return cross_entropy_rows(linear(input, weight, precision=precision), target, ignore_index, 0.0)[0].sum()
+
+
+def _spare_classes(weight: Tensor) -> int:
+    """A GPU's tensor cores want each row of logits to start at a multiple of 16 bytes."""
+    return -len(weight) % 8 if weight.is_cuda else 0
+
+
+def _with_spare_classes(weight: Tensor, precision: DType) -> tuple[Tensor, Tensor | None]:
+    """The weight, and a bias that gives those classes no chance."""
+    count, spare = len(weight), _spare_classes(weight)
+    if not spare:
+        return weight, None
+    padded = weight.new_empty((count + spare, weight.shape[1]), dtype=precision)
+    bias = padded.new_zeros(count + spare)
+    padded[:count], padded[count:], bias[count:] = weight, 0, -math.inf
+    return padded, bias
 
 
 class _ChunkedLoss(Function):
@@ -51,8 +68,9 @@ class _ChunkedLoss(Function):
         ctx: Any, input: Tensor, weight: Tensor, target: Tensor, ignore_index: int, precision: DType, rows: int
     ) -> Any:
         losses, for_input, for_weight = [], [], None
+        head, bias = _with_spare_classes(weight, precision)
         for chunk, classes in zip(input.split(rows), target.split(rows), strict=True):
-            logits = linear(chunk, weight, precision=precision)
+            logits = linear(chunk, head, bias, precision=precision)
             loss, normalisers = cross_entropy_rows(logits, classes, ignore_index, 0.0)
             losses.append(loss)
             if any(ctx.needs_input_grad):
@@ -60,10 +78,11 @@ class _ChunkedLoss(Function):
                     loss.new_ones(loss.shape), logits, classes, normalisers, ignore_index, 0.0
                 )
             if ctx.needs_input_grad[0]:
-                for_input.append(_gradient(logits, weight, chunk._layout, precision, None))
+                for_input.append(_gradient(logits, head, chunk._layout, precision, None))
             if ctx.needs_input_grad[1]:
-                for_weight = _gradient(logits.t(), chunk, Layout(weight.shape, float32), precision, for_weight)
+                for_weight = _gradient(logits.t(), chunk, Layout(head.shape, float32), precision, for_weight)
             del logits
+        for_weight = for_weight if for_weight is None else for_weight[: len(weight)]
         ctx.save_for_backward(input, weight, target)
         ctx.options, ctx.gradients = (ignore_index, precision), (cat(for_input) if for_input else None, for_weight)
         return cat(losses).sum()
@@ -100,7 +119,7 @@ def linear_cross_entropy(
         precision = precision or autocast_dtype(input.is_cuda)
     precision = precision_of("linear_cross_entropy", precision, input._layout, linear_weight._layout)
     chunks = -(-len(input) // (chunk_size or max(_logits_at_once(input) // len(linear_weight), 1)))
-    if chunks <= 1 or precision is float64:
+    if (chunks <= 1 and not (chunks and _spare_classes(linear_weight))) or precision is float64:
         total = _summed_loss(input, linear_weight, target, ignore_index, precision)
     else:
         total = _ChunkedLoss.apply(input, linear_weight, target, ignore_index, precision, -(-len(input) // chunks))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, Generic, TypeVar
 
+from ... import cuda
 from ..._creation import tensor
 from ...random import Generator, randint
 from .collate import default_collate, default_convert
@@ -22,11 +23,20 @@ class _Exhausted:
     """A worker's answer when its share of an iterable dataset has run out."""
 
 
+def _pinned(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {key: _pinned(item) for key, item in batch.items()}
+    if isinstance(batch, list | tuple):
+        items = map(_pinned, batch)
+        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+    return batch.pin_memory() if hasattr(batch, "pin_memory") else batch
+
+
 class DataLoader(Generic[T]):
     """With workers, the random generators are seeded afresh for each batch, so no two repeat an augmentation.
 
-    Workers are forked for each pass, which is quick, and memory is pinned only for a GPU. So `persistent_workers`
-    and `pin_memory` have nothing to change.
+    Workers are forked for each pass, which is quick, so `persistent_workers` has nothing to change. Nor has
+    `pin_memory` without a GPU.
     """
 
     def __init__(
@@ -70,7 +80,7 @@ class DataLoader(Generic[T]):
         self.batch_size, self.drop_last, self.generator = None if orders[2] else batch_size, drop_last, generator
         self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
         self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
-        self.prefetch_factor = prefetch_factor or 2
+        self.prefetch_factor, self.pin_memory = prefetch_factor or 2, pin_memory
 
     @property
     def _order(self) -> Any:
@@ -100,7 +110,8 @@ class DataLoader(Generic[T]):
         seed = int(
             randint(2**62, (), generator=self.generator)
         )  # also without workers, so they do not change the order
-        return self._from_workers(seed) if self.num_workers else self._batches()
+        batches = self._from_workers(seed) if self.num_workers else self._batches()
+        return (_pinned(batch) for batch in batches) if self.pin_memory and cuda.is_available() else batches
 
     def _from_workers(self, seed: int) -> Iterator[Any]:
         stream = self._batches()  # each fork gets a copy that has not started

@@ -1,0 +1,198 @@
+"""The five reference jobs on a GPU: their loss curves beside the CPU's, and their speed beside PyTorch's.
+
+Each side has a process of its own. All of them get ready at once, and then take turns to be timed. Both sides have
+their batches made in advance: PyTorch's lie on the GPU, while ours are copied there inside the timed loop. Each side
+goes through its batches once before it is timed, so that it has met every shape.
+"""
+
+import multiprocessing
+import os
+import pickle
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..bench import finetune
+from ..bench.harness import machine, print_table
+from . import stand_ins
+
+STEPS, ROUNDS, CURVE_STEPS = 24, 3, 6
+SCALES = (1, 8)  # of the reference batch size
+TOLERANCES = {"fp32": 2e-3, "bf16": 2e-2}  # of a loss, as a share of the CPU's in fp32
+
+_side: dict[str, Any] = {}  # in a side's process
+
+
+class Process:
+    def __init__(self, **environment: str) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pool = ProcessPoolExecutor(1, context, _set_environment, (environment,))
+
+    def __call__(self, function: Any, *arguments: Any) -> Any:
+        return self.pool.submit(function, *arguments).result()
+
+    def once(self, function: Any, *arguments: Any) -> Any:
+        with self.pool:
+            return self(function, *arguments)
+
+
+def _set_environment(environment: dict[str, str]) -> None:
+    os.environ.update(environment)
+
+
+def _all(function: Any, items: Any) -> dict[Any, Any]:
+    with ThreadPoolExecutor(len(items)) as pool:
+        return dict(zip(items, pool.map(function, items), strict=True))
+
+
+def _curve(job: dict[str, Any]) -> list[float]:
+    trainer = finetune.start(job | {"max_steps": CURVE_STEPS, "dropout": 0})
+    return [trainer.advance() for _ in range(CURVE_STEPS)]
+
+
+def curves(jobs: dict[str, Any]) -> bool:
+    threads = str(max(1, len(os.sched_getaffinity(0)) // len(jobs)))
+    runs = [(name, *side) for name in jobs for side in (("cpu", "fp32"), ("cuda", "fp32"), ("cuda", "bf16"))]
+    losses = _all(
+        lambda run: Process(WHERRY_THREADS=threads).once(
+            _curve, jobs[run[0]] | {"device": run[1], "precision": run[2]}
+        ),
+        runs,
+    )
+    rows, passed = [], True
+    for name in jobs:
+        expected = losses[name, "cpu", "fp32"]
+        rows.append([name, f"{expected[0]:.4f} to {expected[-1]:.4f}"])
+        for precision, tolerance in TOLERANCES.items():
+            errors = [
+                abs(own / other - 1) for own, other in zip(losses[name, "cuda", precision], expected, strict=True)
+            ]
+            passed &= all(error <= tolerance for error in errors)
+            rows[-1].append(f"{max(errors):.1e}")
+    print(f"{CURVE_STEPS} steps with dropout off; the largest relative difference from the CPU's loss\n")
+    print_table(["job", "the CPU's loss", *TOLERANCES], rows)
+    return passed
+
+
+def _write_peer_inputs(job: dict[str, Any], folder: Path) -> None:
+    trainer = finetune.start(job | {"device": "cpu"})
+    trainer.objective.export(folder)
+    batches = [
+        finetune.peer_batch(trainer.objective, trainer.examples, trainer.rows_at(step), 0) for step in range(STEPS)
+    ]
+    if all(batch.get("attention_mask", np.zeros(1)).all() for batch in batches):  # a mask would cost it time
+        batches = [{name: x for name, x in batch.items() if name != "attention_mask"} for batch in batches]
+    (folder / "batches").write_bytes(pickle.dumps(batches))
+
+
+def _load_ours(job: dict[str, Any], launched: float) -> dict[str, float]:
+    import wherry as wy
+
+    trainer = finetune.start(job)
+    first = {"first_loss": trainer.advance(), "first_step": time.time() - launched}
+    steps = [trainer.rows_at(step) for step in range(STEPS)]
+    made = {rows.tobytes(): trainer.objective.batch(trainer.examples, rows, True, 0) for rows in steps}
+    trainer.objective.batch = lambda examples, rows, filler, epoch: made[rows.tobytes()]
+    trainer.objective.expect = lambda *_: None
+    _side.update(library=wy, step=trainer.begin_next, batches=steps)
+    _one_round()
+    return first
+
+
+def _load_peer(job: dict[str, Any], folder: Path, mode: str | None) -> dict[str, float]:
+    import torch
+
+    batches = [finetune.peer_tensors(batch, "cuda") for batch in pickle.loads((folder / "batches").read_bytes())]
+    _side.update(library=torch, batches=batches, inputs=torch.cuda.memory_reserved())
+    _side["step"] = finetune.peer_step(job, str(folder), mode)
+    first = {"first_loss": _side["step"](batches[0]).item()}
+    for _ in range(3 if mode else 1):  # it compiles, then warms up each shape, then records it
+        _one_round()
+    return first
+
+
+def _one_round() -> float:
+    start = time.perf_counter()
+    for batch in _side["batches"]:
+        _side["step"](batch)
+    _side["library"].cuda.synchronize()
+    return (time.perf_counter() - start) / STEPS
+
+
+def _measure() -> dict[str, float]:
+    seconds = statistics.median(_one_round() for _ in range(ROUNDS))
+    return {"ms": 1e3 * seconds, "MB": (_side["library"].cuda.max_memory_reserved() - _side.get("inputs", 0)) / 2**20}
+
+
+def _profile() -> None:
+    import torch
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        _one_round()
+    times, counts = Counter[str](), Counter[str]()
+    for event in profile.events():
+        if event.device_type.name == "CUDA":
+            name = event.name.replace("wherry::", "").removeprefix("void ").partition("(")[0][:90]
+            times[name] += event.device_time / STEPS
+            counts[name] += 1 / STEPS
+    print(f"{sum(counts.values()):.0f} kernels and {sum(times.values()) / 1e3:.2f} ms a step")
+    rows = [[name, f"{counts[name]:.0f}", f"{total:.0f}"] for name, total in times.most_common(30)]
+    print_table(["kernel", "calls", "microseconds"], rows)
+
+
+def bench(jobs: dict[str, Any], root: Path, modes: list[str | None], profile: bool) -> bool:
+    cases = {
+        (name, scale): job | {"batch_size": job["batch_size"] * scale, "max_steps": 1000}
+        for name, job in jobs.items()
+        for scale in SCALES
+    }
+
+    def load(run: tuple[Any, ...]) -> tuple[Process, dict[str, float]]:
+        case, side = run[:2], run[2]
+        folder = Path(tempfile.mkdtemp(dir=root))
+        if side == "ours":
+            process = Process(WHERRY_CACHE=str(folder), CUDA_CACHE_PATH=str(folder), WHERRY_THREADS="2")
+            return process, process(_load_ours, cases[case], time.time())
+        process = Process(WHERRY_THREADS="2", OMP_NUM_THREADS="2")
+        process(_write_peer_inputs, cases[case], folder)
+        return process, process(_load_peer, cases[case], folder, side)
+
+    sides = _all(load, [(*case, "ours") for case in cases])  # by themselves, since their start is timed
+    sides |= _all(load, [(*case, mode) for case in cases for mode in modes]) if modes else {}
+    rows, passed = [], True
+    for case, job in cases.items():
+        own, *peers = (sides[*case, side][0](_measure) | sides[*case, side][1] for side in ("ours", *modes))
+        passed &= all(abs(own["first_loss"] / peer["first_loss"] - 1) < 0.05 for peer in peers)  # the masks differ
+        rows.append([case[0], job["batch_size"], f"{own['first_step']:.1f}", f"{own['ms']:.2f}", f"{own['MB']:.0f}"])
+        for peer in peers:
+            rows[-1] += f"{peer['ms']:.2f}", f"{peer['ms'] / own['ms']:.2f}x", f"{peer['MB']:.0f}"
+    for case in cases if profile else ():
+        print(*case)
+        sides[*case, "ours"][0](_profile)
+    print(f"bf16, the median of {ROUNDS} rounds of {STEPS} steps, {machine('cuda')}\n")
+    header = [title for mode in modes for title in (f"{mode or 'eager'} ms", "speed-up", "MB")]
+    print_table(["job", "batch", "first step ends, s", "Wherry ms", "MB", *header], rows)
+    return passed
+
+
+def main(words: list[str]) -> bool:
+    """The words name parts and jobs."""
+    with tempfile.TemporaryDirectory() as root:
+        names = [word for word in words if word in finetune.JOBS]
+        jobs = _all(lambda name: Process().once(stand_ins.write, name, Path(root, name)), names)
+        passed = "curves" not in words or curves(jobs)
+        modes = [None, "reduce-overhead"] if "compile" in words else [None] * ("bench" in words)
+        return (
+            (bench(jobs, Path(root), modes, "profile" in words) and passed) if modes or "profile" in words else passed
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(not main(sys.argv[1:]))

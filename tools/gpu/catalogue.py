@@ -22,7 +22,11 @@ KERNELS = {
     ],
     "batch_norm": [
         *("batch_sums<T>", "batch_statistics<T>", "batch_apply<T, true>", "batch_gradient_totals<T>"),
-        *(f"batch_gradient{part}<T, Gate::{gate}>" for part in ("_sums", "") for gate in ("kNone", "kResult", "kInput")),
+        *(
+            f"batch_gradient{part}<T, Gate::{gate}>"
+            for part in ("_sums", "")
+            for gate in ("kNone", "kResult", "kInput")
+        ),
         "track_statistics<float>",
     ],
     "elementwise": [
@@ -33,14 +37,22 @@ KERNELS = {
         *("take<uint16_t, 8>", "take<Pack<uint64_t, 2>, 1>", "add_at<T, float>", "add_at<Truth, int32_t>"),
         *(f"move_elements<Move::{move}, double, 5, 2>" for move in ("kGather", "kScatter", "kAdd")),
     ],
-    "norm": ["norm<1, T, float, float, float, float>", "norm_backward<2, float, float, T, float>", "norm_totals<float>"],
+    "norm": [
+        "norm<1, T, float, float, float, float>",
+        "norm_backward<2, float, float, T, float>",
+        "norm_totals<float>",
+    ],
     "optimizer": ["sum_squares<T>", "root_of_sum<float>", "begin_adam<float>", "adam<T, T, T, T>"],
     "pooling": [f"{name}<T, float, 4>" for name in ("max_pool", "max_pool_backward", "resample")],
-    "random": ["draw_key<uint64_t>", *(f"draw<{kind}>" for kind in ("Uniform", "Integers", "Normal<float>", "Normal<double>")), "dropout<T>"],
+    "random": [
+        "draw_key<uint64_t>",
+        *(f"draw<{kind}>" for kind in ("Uniform", "Integers", "Normal<float>", "Normal<double>")),
+        "dropout<T>",
+    ],
     "reduce": ["extreme<float>", "scan<float, double>", "scan<int64_t, uint64_t>"],
     "rotary": ["rotary<T>"],
     "softmax": ["softmax<T>", "softmax_backward<T, T>", "cross_entropy<T>", "cross_entropy_backward<T>"],
-}  # fmt: skip
+}
 
 
 def _hand_written() -> Iterator[tuple[str, list[str]]]:

@@ -60,7 +60,9 @@ class CublasLt(Library):
         a, b, d = (self.objects[layout][0] for layout in (a, b, d))
         put(found, a == b and d in (a, 0), ctypes.c_int)
 
-    def cublasLtMatmul(self, handle, operation, alpha, a, of_a, b, of_b, beta, c, of_c, d, of_d, algorithm, workspace, size, stream):  # fmt: skip
+    def cublasLtMatmul(
+        self, handle, operation, alpha, a, of_a, b, of_b, beta, c, of_c, d, of_d, algorithm, workspace, size, stream
+    ):
         def matrices(address, layout, transposed=False):
             at = self.objects[layout]
             stored = array_at(address, self.TYPES[at[0]], (at[5], at[2], at[3]), (at[6], 1, at[4]))

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import wherry_suites
+from tests.oracle import assert_close
 from tests.suites.models import IMAGES, start
 from wherry_suites import UserError
 from wherry_suites.data.images import open_image
@@ -91,6 +92,8 @@ def test_folders_and_tables_give_the_same_examples_and_one_label_map(jobs, pictu
     shutil.copytree(pictures / "red", tmp_path / "only/pink")
     with pytest.raises(UserError, match=r"pink/0\.jpg.*the label 'pink' is not in the training data"):
         predictor.evaluate(tmp_path / "only")
+    with pytest.raises(UserError, match="holds splits, not classes"):
+        predictor.evaluate(shutil.copytree(pictures, tmp_path / "splits/train").parent)
     with pytest.raises(UserError, match="is in no class's folder"):
         predictor.evaluate(pictures / "red")
     with pytest.raises(UserError, match=r"row 1, column 'image': there is no image absent\.png"):
@@ -107,3 +110,11 @@ def test_augmentation_depends_on_seed_epoch_and_row_alone(jobs, pictures):
     assert pixels([0, 1, 2, 3], 0)[2:] == pixels([3, 2], 0)[::-1]
     assert len({*pixels([0, 1, 2, 3], 0), *pixels([0, 1], 1), *pixels([0, 1], 0, seed=1)}) == 8
     assert len({*pixels([0, 1], 0, augment=False), *pixels([0, 1], None)}) == 1
+
+
+def test_a_step_that_is_not_finite_leaves_the_running_statistics_alone(jobs):
+    task, trainer = start(**jobs["resnet"])
+    before = {name: tensor.clone() for name, tensor in task.model.state_dict().items()}
+    task.model.deviation.zero_()
+    assert np.isnan(trainer.advance())
+    assert_close(task.model.state_dict(), before, 0)

@@ -77,6 +77,18 @@ def test_a_held_out_split_is_apart_from_the_training_rows_and_follows_the_seed(t
     assert held_out == split(0)[1] != split(1)[1]
 
 
+@pytest.mark.parametrize("count", [1, 101])
+@pytest.mark.parametrize("kind", ["labels", "numbers", "tags", "pairs"])
+def test_each_row_is_scored_once_and_predicted_in_order_however_it_is_batched(jobs, kind, count, tmp_path):
+    start(**jobs[kind])[0].export(tmp_path)
+    predictor, train = wherry_suites.load(tmp_path, precision="fp32"), jobs[kind]["train"]
+    rows = ((ROWS if kind == "labels" else train) * 2)[:count]
+    assert predictor.evaluate(rows)["rows"] == count
+    together, alone = predictor.predict(rows), [predictor.predict([row])[0] for row in rows]
+    key = "labels" if kind == "tags" else "score"
+    assert [row[key] for row in together] == [pytest.approx(row[key], abs=1e-5) for row in alone]
+
+
 class Killed(Exception):
     pass
 
@@ -92,7 +104,7 @@ def kill_at(step):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_job_that_is_killed_in_its_second_epoch_ends_with_identical_weights(jobs, kind, tmp_path):
     options = jobs[kind] | {"eval_fraction": 0.2, "eval_every": 2, "keep_best": True, "batch_size": 8, "lr": 1e-3}
-    options |= {"dropout": 0.1, "lora_rank": 2 if kind in ("chat", "vit") else None} if kind != "resnet" else {}
+    options |= {"dropout": 0.1, "lora_rank": 2 if kind in ("chat", "vit") else None}
     events = []
     expected = wherry_suites.finetune(**options, epochs=2, output=tmp_path / "a", callbacks=[events.append])
     with pytest.raises(Killed):

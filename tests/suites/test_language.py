@@ -85,6 +85,7 @@ def test_rows_that_are_cut_or_left_without_an_answer_are_counted(llama):
     [
         ([{"messages": CHAT}, {"messages": "hello"}], "row 2, column 'messages': expected a list of messages"),
         ([{"messages": [{"role": "user"}]}], "row 1, column 'messages': the field is missing"),
+        ([{"messages": [{"role": "asistant", "content": "a"}]}], "the role 'asistant' is none of"),
         ([{"messages": CHAT[:2]}], "no answer to learn from"),
         ([{"instruction": "a", "input": "b", "output": "c"}], "Choose with --prompt-column"),
         ([{"prompt": "a", "completion": " "}], "the field is empty"),

@@ -33,6 +33,9 @@ SAVED_AS = {
     "header.tsv": "Tokens\tNER_tags\n" + conll(),
     "rows.tsv": "tokens\ttags\n"
     + "".join(" ".join(x["tokens"]) + "\t" + " ".join(x["tags"]) + "\n" for x in SENTENCES),
+    "tag first.bio": conll("{1}\t{0}\n"),
+    "numbered.conll": conll("1\t{}\t{}\tchecked\n"),
+    "quoted.txt": conll('"{}"\t"{}"\n').replace('"""', '""""'),
     "windows.conll": conll().replace("\n", "\r\n").encode("utf-8-sig"),
     "zipped.conll.gz": gzip.compress(conll().encode()),
     "lines.jsonl": "".join(
@@ -56,6 +59,9 @@ def test_a_word_without_a_tag_is_named(tiny, tmp_path):
         start(tiny, tmp_path / "a.conll", task=TOKENS)
     with pytest.raises(UserError, match="row 1, column 'tags': there are 1 tags for 2 words"):
         start(tiny, [{"tokens": ["a", "b"], "tags": ["O"]}], task=TOKENS)
+    (tmp_path / "a.conll").write_text("Weekly report\n\n" + conll())
+    with pytest.raises(UserError, match="sentence at line 1, column 'tags': the tag 'report' has no prefix"):
+        start(tiny, tmp_path / "a.conll", task=TOKENS)
     with pytest.raises(UserError, match="each row of the data has one word"):
         start(tiny, [{"words": "my", "tags": "O"}, {"words": "card", "tags": "B-thing"}], task=TOKENS)
 

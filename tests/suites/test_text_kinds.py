@@ -72,6 +72,8 @@ def test_a_few_numbers_are_labels_unless_regression_is_asked_for(tiny):
         "regression",
     ]
     assert start(tiny, RATED, problem="single-label")[0].problem == "single-label"
+    with pytest.raises(UserError, match=r"row 1, column 'score': expected a number .* got 'n/a'"):
+        start(tiny, [{"text": "a", "note": "", "score": number / 4 or "n/a"} for number in range(20)])
 
 
 def numbers(tiny, *written):

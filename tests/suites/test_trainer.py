@@ -40,7 +40,7 @@ def test_the_loss_is_a_mean_over_scored_items_not_over_micro_batches(llama):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_neither_splitting_nor_filler_nor_checkpointing_changes_a_step(jobs, kind, monkeypatch):
-    options, rows = jobs[kind] | ({} if kind == "resnet" else {"dropout": 0.1}), [9, 3, 4, 17, 0, 11, 2]
+    options, rows = jobs[kind] | {"dropout": 0.1}, [9, 3, 4, 17, 0, 11, 2]
     trainer = start(**options)[1]
     expected = gradient_of(trainer, rows), trainer.model.state_dict()
     changes = [{"checkpoint_activations": True}] + [{"micro_batch_size": 3}] * (kind != "resnet")  # it has batch norm

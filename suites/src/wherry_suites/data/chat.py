@@ -10,11 +10,12 @@ from typing import Any, NoReturn
 
 from wherry.errors import UserError
 
-from .table import Row
+from .table import Row, listing
 
 Message = Mapping[str, Any]
 
-_ROLES = {"human": "user", "gpt": "assistant"}  # as in ShareGPT's files
+_ROLES = {role: role for role in "system user assistant tool developer function ipython".split()}
+_ROLES |= {"human": "user", "gpt": "assistant", "model": "assistant"}  # as in ShareGPT's and Gemini's files
 
 
 def read_messages(row: Row, column: str) -> list[Message]:
@@ -24,9 +25,11 @@ def read_messages(row: Row, column: str) -> list[Message]:
         if not isinstance(role, str):
             raise row.error(column, 'expected a list of messages such as {"role": "user", "content": "Hello"}')
         role, content = role.strip().lower(), item.get("content", item.get("value"))
+        if role not in _ROLES:  # a misspelt assistant would silently not be learned
+            raise row.error(column, f"the role {listing([role])} is none of {listing(_ROLES)}")
         content = "" if content is None and item.get("tool_calls") else row.as_text(content, column)
         rest = {key: value for key, value in item.items() if value is not None}
-        messages.append(rest | {"role": _ROLES.get(role, role), "content": content})
+        messages.append(rest | {"role": _ROLES[role], "content": content})
     return messages
 
 

@@ -1,4 +1,4 @@
-"""CoNLL files: a word on each line, its tag in the last column, and a blank line after each sentence."""
+"""CoNLL files: a word on each line with its tag, and a blank line after each sentence."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from .table import Table
 from .text_file import TextFile
 
 _ASIDE = re.compile(r"-DOCSTART-|# [\w. -]+ = ")  # the start of a document, or a comment such as "# id = 7"
+_TAG = re.compile(r'"?(O|[BIESLU][-_].+)"?')
 _HEADER = re.compile(r"(?i)(token|word)s?\s.*(tag|label|ner)s?\s*")
 
 
@@ -33,7 +34,11 @@ def is_conll(source: Any, labelled: bool) -> bool:
 
 
 def read_conll(file: TextFile) -> Table:
-    """A table with a row for each sentence, of `tokens` and, unless the file has one column, `tags`."""
+    """A table with a row for each sentence, of `tokens` and, unless the file has one column, `tags`.
+
+    The tags are in the last column of IOB tags, or else in the last. The words are in the first other one that is not
+    a count.
+    """
     if file.suffix == ".conllu":
         raise UserError(f"{file.name} is CoNLL-U, with several kinds of tag; keep the word and one tag on each line")
 
@@ -42,7 +47,15 @@ def read_conll(file: TextFile) -> Table:
             if not (_ASIDE.match(line) or (number == 1 and _HEADER.fullmatch(line))):
                 yield number, _fields(line)
 
-    width = next((len(fields) for _, fields in lines() if fields), 0)
+    sample = [fields for _, fields in itertools.islice(lines(), 1000) if fields]
+    width = len(sample[0]) if sample else 0
+    columns = list(zip(*(fields for fields in sample if len(fields) == width), strict=True))
+    quoted = all(len(field) > 2 and field[0] == field[-1] == '"' for column in columns for field in column)
+    tag = max(range(width), key=lambda place: (all(map(_TAG.fullmatch, columns[place])), place), default=0)
+    word = min(range(width), key=lambda place: (place == tag, all(map(str.isdigit, columns[place]))), default=0)
+
+    def column(words: list[tuple[int, list[str]]], place: int) -> list[str]:
+        return [fields[place][1:-1].replace('""', '"') if quoted else fields[place] for _, fields in words]
 
     def sentences() -> Iterator[tuple[int, Any]]:
         for filled, group in itertools.groupby(lines(), lambda line: bool(line[1])):
@@ -54,9 +67,6 @@ def read_conll(file: TextFile) -> Table:
                         "each line needs a word and its tag"
                     )
             if words:
-                yield (
-                    words[0][0],
-                    {"tokens": [fields[0] for _, fields in words], "tags": [fields[-1] for _, fields in words]},
-                )
+                yield words[0][0], {"tokens": column(words, word), "tags": column(words, tag)}
 
     return Table(file.name, ["tokens", "tags"][:width], sentences, "sentence at line")

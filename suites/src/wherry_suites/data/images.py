@@ -22,6 +22,7 @@ from .table import Table
 
 _SUFFIXES = ".jpg .jpeg .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm .heic .heif".split()
 _FORMATS = "JPEG PNG WEBP AVIF BMP GIF TIFF PPM".split()  # not all of Pillow's: some start other programs
+_SPLITS = {"train", "val", "valid", "validation", "dev", "eval", "test"}
 _LEAST_AREA = 0.35  # of an image, in a random crop
 
 
@@ -42,7 +43,7 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX"))
 
 
-def read_folder(folder: Path) -> Table:
+def read_folder(folder: Path, labelled: bool) -> Table:
     """The images below a folder, in order of their paths. Each one's label is the first folder on its path."""
     rows: list[dict[str, Any]] = []
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -54,6 +55,13 @@ def read_folder(folder: Path) -> Table:
             for name in sorted(files)
             if is_image(name) and not _is_hidden(name)
         )
+    labels = {row["label"] for row in rows}
+    if not rows:
+        raise UserError(f"there are no images in {folder}")
+    if labelled and None in labels:
+        raise UserError(f"{folder / rows[0]['image']} is in no class's folder; give each label a folder in {folder}")
+    if labelled and "train" in labels and labels <= _SPLITS and any(row["image"].parts[2:] for row in rows):
+        raise UserError(f"{folder} holds splits, not classes; give one of them, such as {folder / 'train'}")
     return Table(str(folder), ["image", "label"], lambda: ((row["image"], row) for row in rows), "file", folder)
 
 

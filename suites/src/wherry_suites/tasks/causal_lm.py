@@ -64,7 +64,7 @@ class _Fields:
     @classmethod
     def read(cls, source: Source, given: Columns, before: dict[str, str] | None = None) -> Self:
         opened = as_file(source)
-        if is_free_text(opened) and (not given or before == {}):
+        if is_free_text(opened) and not given:
             if not opened.start.strip():
                 raise UserError(f"{opened.name} has no text")
             return cls(opened, {}, True)

@@ -48,14 +48,7 @@ class _Files:
         """Every image is decoded once, so that a corrupt one is named before anything else is done."""
         path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
         if path and os.path.isdir(path):  # noqa: PTH112  (unlike Path.is_dir, it takes a name that is too long)
-            table, given = images.read_folder(path), {"image": "image"} | ({"label": "label"} if labelled else {})
-            if not table.first():
-                raise UserError(f"there are no images in {path}")
-            for row in table:
-                if labelled and row.value("label") is None:
-                    raise UserError(
-                        f"{path / row.value('image')} is in no class's folder; give each label a folder in {path}"
-                    )
+            table, given = images.read_folder(path, labelled), {"image": "image", "label": "label"}
         else:
             source = [path] if path and images.is_image(path) else source
             table = read_table(source, expected_names([IMAGE, LABEL], given, before), "image")

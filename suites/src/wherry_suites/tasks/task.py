@@ -24,6 +24,7 @@ from ..data.readers import Source
 from ..data.tokens import Encoder
 from ..hardware import Hardware
 from ..job import Job, flag
+from ..training.memory import within_available_memory
 from ..training.trainer import Objective
 from ..zoo import Pretrained, adaptation, family_of
 from ..zoo.peft import write_adapter
@@ -121,8 +122,9 @@ class Task(Objective, ABC):
             say("eval", held_out.summary)
         if job.dropout is not None:
             task.config = task.config.with_dropout(job.dropout)
-        task._load(hardware, generator)
-        task._adapt(job, generator)
+        with within_available_memory(hardware.device):
+            task._load(hardware, generator)
+            task._adapt(job, generator)
         return task, examples, held_out
 
     @classmethod

@@ -36,6 +36,7 @@ TEXT = Role.of(
     "sentence1 text1 text_a question1 premise",
 )
 PAIR = Role.of("pair", "text_pair sentence2 text2 text_b question2 hypothesis", optional=True)
+SCORE = Role.of("label", "score rating stars similarity")  # where there is no column with a label's name
 
 SINGLE, MULTIPLE, NUMBER = "single-label", "multi-label", "regression"
 _PROBLEM_TYPES = {SINGLE: "single_label_classification", MULTIPLE: "multi_label_classification", NUMBER: "regression"}
@@ -52,14 +53,14 @@ class _Fields:
     def read(
         cls, source: Source, given: Columns, before: dict[str, str] | None = None, *, labelled: bool = True
     ) -> Self:
-        """After training, `before` also decides whether there is a second text."""
-        pair = (
-            [PAIR] if not before else [PAIR._replace(optional=False)] if "pair" in before or given.get("pair") else []
-        )
-        table = read_table(source, expected_names([TEXT, PAIR, LABEL], given, before))
+        """A second text is looked for only if the first is too. After training, `before` decides if there is one."""
+        has_pair = "pair" in given or "pair" in (before or ())
+        pair = [PAIR._replace(optional=not has_pair)] * (has_pair or not (before or "text" in given))
+        table = read_table(source, expected_names([TEXT, PAIR, LABEL, SCORE], given, before))
         if not (table.require_rows() if labelled else table.first()):
             return cls(table, {})
-        return cls(table, find_columns(table, [TEXT, *pair, *[LABEL] * labelled], given, before))
+        label = LABEL if table.matching(LABEL.usual_names) else SCORE
+        return cls(table, find_columns(table, [TEXT, *pair, *[label] * labelled], given, before))
 
     def texts(self) -> Iterator[Any]:
         columns = [self.columns[role] for role in ("text", "pair") if role in self.columns]
@@ -78,14 +79,16 @@ class _Fields:
         column = self.columns["label"]
         if all(row.sequence(column) is not None for row in self.table):
             return MULTIPLE
-        numbers: set[float] = set()
+        numbers, lead = set[float](), 0  # a stray text among numbers is then named, and does not make them labels
         for row in self.table:
-            if (number := as_number(row.text(column))) is None:
-                return SINGLE
-            numbers.add(number)
-            if number % 1 and len(numbers) > _MOST_NUMERIC_CLASSES:
-                return NUMBER
-        return NUMBER if len(numbers) > _MOST_NUMERIC_CLASSES and any(x % 1 for x in numbers) else SINGLE
+            number = as_number(row.text(column))
+            lead += -1 if number is None else 1
+            if number is not None and (number % 1 or len(numbers) <= _MOST_NUMERIC_CLASSES):
+                numbers.add(number)
+            if len(numbers) > 1000:
+                break
+        is_numeric = lead > 0 and len(numbers) > _MOST_NUMERIC_CLASSES and any(number % 1 for number in numbers)
+        return NUMBER if is_numeric else SINGLE
 
     def targets(self, problem: str, labels: Labels) -> dict[str, Any]:
         if "label" not in self.columns:

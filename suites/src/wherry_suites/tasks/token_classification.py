@@ -25,7 +25,7 @@ from ..data.examples import Examples, RaggedWriter
 from ..data.labels import Labels
 from ..data.packing import PackedTokens, pack
 from ..data.readers import Source, as_file, read_table
-from ..data.table import Row, Table
+from ..data.table import Row, Table, listing
 from ..data.tokens import in_groups
 from ..job import Job
 from ..zoo import Pretrained
@@ -135,6 +135,13 @@ class TokenClassification(Classifier):
                 f"each row of {train.table.source} has one word. Give a sentence's words and tags as two lists, "
                 "or use a CoNLL file, with a blank line after each sentence"
             )
+        if sum(bool(_TAG.fullmatch(name)) for name in labels.names) > len(labels) / 2 - 1 > 0:
+            for row, _, tags in train:
+                if stray := [tag for tag in tags if tag != "O" and not _TAG.fullmatch(tag)]:
+                    raise row.error(
+                        train.columns["label"],
+                        f"the tag {listing(stray[:1])} has no prefix such as B-, as the others do",
+                    )
         held_out = None if job.eval is None else _Sentences.read(job.eval, job.columns, train.columns)
         if held_out:
             held_out.check(labels)

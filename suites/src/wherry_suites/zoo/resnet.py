@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import wherry as wy
 from wherry import nn
-from wherry.errors import UserError
 from wherry.nn import functional as F
 
 from .config import Config
@@ -24,6 +23,7 @@ class ResNetConfig:
     strides_early: bool = False  # in a bottleneck's first convolution, not its second
     widening: float = 1  # of a bottleneck, from a quarter of the block's width
     groups: int = 1
+    dropout: float = 0.0  # of the pooled features
     initializer_range: float = 0.01
 
     @property
@@ -31,9 +31,7 @@ class ResNetConfig:
         return self.widths[-1]
 
     def with_dropout(self, p: float) -> Self:
-        if p:
-            raise UserError("a ResNet has no dropout; leave out --dropout")
-        return self
+        return replace(self, dropout=p)
 
     def backbone(self) -> ResNet:
         return ResNet(self)
@@ -97,7 +95,7 @@ class ResNet(nn.Module):
         images = F.max_pool2d(self.stem(images), 3, 2, 1)
         for stage in self.layers:
             images = stage(images)
-        return images.mean((2, 3), dtype=wy.float32)
+        return F.dropout(images.mean((2, 3), dtype=wy.float32), self.config.dropout, self.training, streams=numbers)
 
 
 NAMES = {

@@ -21,6 +21,7 @@ demo: install
 
 test: install .venv/.group-test .venv/.group-kernels
 	$(BIN)/pytest
+	WHERRY_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m gpu --emulate-gpu -n logical
 
 lint: install .venv/.group-lint
 	$(BIN)/ruff check

@@ -9,7 +9,7 @@ import pytest
 
 import wherry as wy
 from tests.oracle import assert_close
-from wherry import nn
+from wherry import _native, nn
 from wherry.nn import functional as F
 
 pytestmark = pytest.mark.gpu
@@ -123,6 +123,32 @@ def test_a_rounded_weight_never_outlives_a_change():
     for expected in (32, 128):
         graph.replay()
         assert (result.item(), product().item()) == (expected, 4 * expected)
+
+
+def test_weights_are_rounded_together():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)).cuda(), wy.randn(3, 8, device="cuda")
+    with wy.no_grad(), wy.autocast("cuda", wy.bfloat16):
+        model(x)
+        for weight in model.parameters():
+            weight += 1
+        assert all(map(_native.outdated_copy, model.parameters()))
+        wy.cuda.round_weights(model.parameters())
+        assert not any(map(_native.outdated_copy, model.parameters()))
+        assert_close(model(x), copy.deepcopy(model)(x), 0)
+
+
+def test_a_scaler_keeps_small_float16_gradients_and_skips_overflows():
+    weight, scaler = nn.Parameter(wy.ones(1, 1, device="cuda")), wy.amp.GradScaler(init_scale=2.0**44)
+    stepper, seen = wy.optim.SGD([weight], 2.0**27), []
+    for _ in range(2):
+        stepper.zero_grad()
+        with wy.autocast("cuda"):
+            loss = (weight @ wy.ones(1, 1, device="cuda")).float().sum() * 2.0**-28
+        scaler.scale(loss).backward()
+        scaler.step(stepper)
+        scaler.update()
+        seen.append((weight.item(), scaler.get_scale()))
+    assert seen == [(1, 2.0**43), (0.5, 2.0**43)]
 
 
 def test_pinned_copies_overlap_on_streams():

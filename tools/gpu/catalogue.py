@@ -42,7 +42,13 @@ KERNELS = {
         "norm_backward<2, float, float, T, float>",
         "norm_totals<float>",
     ],
-    "optimizer": ["sum_squares<T>", "root_of_sum<float>", "begin_adam<float>", "adam<T, T, T, T>"],
+    "optimizer": [
+        "convert_all<float, T>",
+        "sum_squares<T>",
+        "root_of_sum<float>",
+        "begin_adam<float>",
+        "adam<T, T, T, T>",
+    ],
     "pooling": [f"{name}<T, float, 4>" for name in ("max_pool", "max_pool_backward", "resample")],
     "random": [
         "draw_key<uint64_t>",

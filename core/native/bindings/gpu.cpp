@@ -48,6 +48,18 @@ void bind_gpu(py::module_& module) {
     if (reset_peak) usage.peak = usage.allocated;
     return std::pair(usage.allocated, usage.peak);
   });
+  module.def("outdated_copy", [](const Ref<Tensor>& tensor) {
+    const Array& array = tensor->array;
+    const PreparedCopy* known = array.storage->prepared.get();
+    const bool fits = known && known->offset == array.offset && known->layout->span == array.layout->span;
+    return fits && (known->version != array.storage->version || known->era != gpu::era) ? known->layout : Ref<Layout>();
+  });
+  module.def("renew_copy", [](const Ref<Tensor>& tensor, const Ref<Tensor>& copy) {
+    Storage& storage = *tensor->array.storage;
+    PreparedCopy* known = storage.prepared.get();
+    if (!known || known->layout.get() != copy->array.layout.get()) return;
+    known->version = storage.version, known->era = gpu::era, known->copy = copy->array.storage;
+  });
   module.def("keep_with_storage", [](const Ref<Tensor>& tensor, const py::object& companion) {
     tensor->array.storage->companion = held(companion);
   });

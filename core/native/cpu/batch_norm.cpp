@@ -131,8 +131,8 @@ WHERRY_KERNEL(batch_norm) {
   });
 }
 
-// Operands: gradient, input, weight, mean, variance, the result if ReLU followed; the gradients of input, weight, bias
-// and, if it is wanted, the residual.
+// Operands: gradient, input, weight, mean, variance, the result if ReLU followed, bias; the gradients of input,
+// weight, bias and, if it is wanted, the residual.
 WHERRY_KERNEL(batch_norm_backward) {
   const Batch& batch = settings_of<Batch>(call);
   const Operand* operands = call.operands;
@@ -143,13 +143,13 @@ WHERRY_KERNEL(batch_norm_backward) {
   for (int64_t i = 0; i < batch.channels; ++i) {
     const double scale = 1 / std::sqrt(operands[4].as<float>()[i] + batch.epsilon),
                  product = sums[batch.channels + i] * scale;
-    operands[7].as<float>()[i] = product, operands[8].as<float>()[i] = sums[i];
+    operands[8].as<float>()[i] = product, operands[9].as<float>()[i] = sums[i];
     gain[i] *= scale;
     slope[i] = -gain[i] * product * scale * share, shift[i] = -gain[i] * sums[i] * share;
   }
   const std::vector<float> wide[] = {batch.repeated(mean), batch.repeated(slope), batch.repeated(shift),
                                      batch.repeated(gain)};
-  const Operand &for_input = operands[6], &for_residual = operands[9];
+  const Operand &for_input = operands[7], &for_residual = operands[10];
   batch.for_rows([&](int64_t, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
     const float *centres = wide[0].data(), *slopes = wide[1].data(), *shifts = wide[2].data(), *gains = wide[3].data();
     float* masked = for_residual ? floats_for(for_residual, at, second_buffer) : second_buffer;

@@ -77,8 +77,8 @@ Ref<Storage> prepared_copy(const Plan::Step& step, const Arguments& arguments, b
            known->kernel == step.plan->kernel && known->settings == step.plan->settings;
   };
   if (!is_current()) {
-    storage.prepared.reset(
-        new PreparedCopy{storage.version, source.offset, step.plan->kernel, step.plan->settings, era});
+    storage.prepared.reset(new PreparedCopy{storage.version, source.offset, step.plan->kernel, step.plan->settings, era,
+                                            step.plan->outputs[0].layout});
     if (!needed) return {};
   }
   if (storage.prepared->copy) return storage.prepared->copy;

@@ -18,7 +18,8 @@ struct PreparedCopy {
   int64_t offset;
   Kernel kernel;
   std::vector<int64_t> settings;
-  uint64_t era;       // see gpu::era
+  uint64_t era;  // see gpu::era
+  Ref<Layout> layout;
   Ref<Storage> copy;  // on the CPU, null until the same version has been asked for twice
 };
 

@@ -79,26 +79,37 @@ def batch_norm_backward(
     mean: Layout,
     variance: Layout,
     rectified: Layout | None,  # the result, if it went through ReLU: the gradient counts as 0 where that is 0
+    bias: Layout | None,  # unless `masked`, a GPU works out that result again, which is less to read
     eps: float,
     training: bool,
-    masked: bool,  # whether to return that gradient too, which is the residual's
+    masked: bool,  # whether a residual was added, whose gradient that is
 ) -> Plan:
     output = channels_last(input.shape, input.dtype)
     return kernel(
         "batch_norm_backward",
         [output, mean, mean, output if masked else None],
         _settings(input, eps, training, bool(rectified)),
-        inputs=[staged_as(grad, output), staged_as(input, output), staged(weight, float32)],
+        inputs=[
+            staged_as(grad, output),
+            staged_as(input, output),
+            staged(weight, float32),
+            None,
+            None,
+            None,
+            staged(bias, float32),
+        ],
     )
 
 
 def _gradients(
-    grad: Tensor, input: Tensor, weight: Any, mean: Tensor, variance: Tensor, rectified: Any, eps: float,
+    grad: Tensor, input: Tensor, weight: Any, mean: Tensor, variance: Tensor, rectified: Any, bias: Any, eps: float,
     training: bool, has_residual: bool,
 ) -> Any:  # fmt: skip
     if not is_grad_enabled():
         masked = has_residual and rectified is not None
-        *own, for_residual = batch_norm_backward(grad, input, weight, mean, variance, rectified, eps, training, masked)
+        *own, for_residual = batch_norm_backward(
+            grad, input, weight, mean, variance, rectified, bias, eps, training, masked
+        )
         return *own, for_residual if masked else grad
     grad = grad if rectified is None else grad.masked_fill(rectified <= 0, 0)
     given: tuple[Any, Any] = (None, None) if training else (mean, variance)
@@ -110,15 +121,17 @@ def _gradients(
 def _(
     grad: Tensor, input: Tensor, weight: Any, mean_layout: Any, used_mean: Tensor, used_variance: Tensor, eps: float
 ) -> Any:
-    return _gradients(grad, input, weight, used_mean, used_variance, None, eps, not mean_layout, False)
+    return _gradients(grad, input, weight, used_mean, used_variance, None, None, eps, not mean_layout, False)
 
 
 @batch_norm_relu.derivative("input", "weight", "bias", "residual")
 def _(
     grad: Tensor, input: Tensor, weight: Any, mean_layout: Any, used_mean: Tensor, used_variance: Tensor, eps: float,
-    out: Tensor, needs: tuple[bool, ...],
+    out: Tensor, bias: Any, residual_layout: Any,
 ) -> Any:  # fmt: skip
-    return _gradients(grad, input, weight, used_mean, used_variance, out, eps, not mean_layout, needs[3])
+    return _gradients(
+        grad, input, weight, used_mean, used_variance, out, bias, eps, not mean_layout, bool(residual_layout)
+    )
 
 
 @op(mutates=["running_mean", "running_variance"], differentiable=0)

@@ -13,16 +13,46 @@ from ._devices import OPEN, Properties, current, driver, gpu, index_of, properti
 from ._graphs import CUDAGraph, graph, graph_pool_handle
 from ._libraries import CudaError, Unavailable, library
 from ._memory import OutOfMemoryError
+from ._rounding import round_weights
 from ._streams import Event, Stream, current_stream, default_stream, set_stream, stream
 
 __all__ = [
-    "CUDAGraph", "CudaError", "Event", "OutOfMemoryError", "Stream", "current_device", "current_stream",
-    "default_stream", "device", "device_count", "empty_cache", "get_device_capability", "get_device_name",
-    "get_device_properties", "get_rng_state", "graph", "graph_pool_handle", "is_available", "is_bf16_supported",
+    "CUDAGraph",
+    "CudaError",
+    "Event",
+    "OutOfMemoryError",
+    "Stream",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "get_rng_state",
+    "graph",
+    "graph_pool_handle",
+    "is_available",
+    "is_bf16_supported",
     "is_present",
-    "manual_seed", "manual_seed_all", "max_memory_allocated", "max_memory_reserved", "mem_get_info",
-    "memory_allocated", "memory_reserved", "reset_peak_memory_stats", "set_device", "set_per_process_memory_fraction",
-    "set_rng_state", "set_stream", "stream", "synchronize", "unavailable_reason",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "reset_peak_memory_stats",
+    "round_weights",
+    "set_device",
+    "set_per_process_memory_fraction",
+    "set_rng_state",
+    "set_stream",
+    "stream",
+    "synchronize",
+    "unavailable_reason",
 ]  # fmt: skip
 
 Place = DeviceLike | int

@@ -132,6 +132,7 @@ class Trainer:
     # What a GPU replays
 
     def _differentiate(self, batch: Tensors) -> None:
+        wy.cuda.round_weights(self.parameters)
         with self.hardware.autocast():
             loss = self.objective.loss(batch) / batch["scored_items"]
         if loss.requires_grad:

@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(kThreads)
   Pack<typename Batch<T>::Floats, 2> sums{};
   for_gradients<gate, true>(batch, norm, grad, input, result, [&](Index offset, const auto& g, const auto& x) {
     WHERRY_EACH(i, batch.kWidth) sums[0][i] += g[i], sums[1][i] += g[i] * x[i];
-    if (gate == Gate::kResult && gated) write(g, gated, offset, batch.count());
+    if (gate == Gate::kResult) write(g, gated, offset, batch.count());
   });
   batch.store_partial(sums, partial);
 }

@@ -50,9 +50,9 @@ def _(program: Program, settings: Sequence[Any]) -> None:
 
 @lowers("batch_norm_backward")
 def _(program: Program, settings: Sequence[Any]) -> None:
-    grad, input, weight, mean, variance, result, for_input, for_weight, for_bias, gated = program.operands
-    passes, norm = _Passes(program, settings, input), (weight, None, mean, variance)
-    gate = ", Gate::kResult" if result else ", Gate::kNone"
+    grad, input, weight, mean, variance, result, bias, for_input, for_weight, for_bias, gated = program.operands
+    passes, norm = _Passes(program, settings, input), (weight, bias, mean, variance)
+    gate = ", Gate::kResult" if gated else ", Gate::kInput" if result else ", Gate::kNone"
     passes.over_rows("batch_gradient_sums", gate, norm, grad, input, result, gated, passes.partial)
     passes.totals("batch_gradient_totals", variance, for_weight, for_bias)
     if gated:

@@ -35,6 +35,15 @@ struct List {
   }
 };
 
+template <class From, class To>
+__global__ void convert_all(const __grid_constant__ List<2> list) {
+  const auto& entry = list.entries[list.own()];
+  list.for_runs(entry, [&](Index at, Index count) {
+    write(read<float, 4>(static_cast<const From*>(entry.data[0]), at, count), static_cast<To*>(entry.data[1]), at,
+          count);
+  });
+}
+
 template <class T>
 __global__ void sum_squares(float* sums, const __grid_constant__ List<1> list) {
   const auto& entry = list.entries[list.own()];

@@ -34,6 +34,14 @@ def _listed(rows: Sequence[Row]) -> tuple[int, list[Any]]:
     return chunks, words + [0] * ((_LISTED - len(rows)) * (2 + len(rows[0])))
 
 
+@lowers("convert_all")
+def _(program: Program, settings: Sequence[Any]) -> None:
+    count = program.inputs
+    for types, rows in _groups([program.operands[index::count] for index in range(count)], 2):
+        chunks, listed = _listed(rows)
+        program.launch("optimizer", f"convert_all<{types}>", chunks, _THREADS, listed)
+
+
 @lowers("total_norm")
 def _(program: Program, settings: Sequence[Any]) -> None:
     *tensors, output = program.operands

@@ -7,7 +7,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import wherry_suites
-from tests.suites.models import KINDS, TASK, TEST, TRAIN, WHERRY, make_tiny, run, start
+from tests.suites.models import KINDS, ROWS, TASK, TEST, TRAIN, WHERRY, make_tiny, run, start
 from wherry_suites import UserError
 from wherry_suites.job import Job
 from wherry_suites.tasks import TASKS, task_named

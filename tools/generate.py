@@ -33,8 +33,8 @@ ROLE_TYPES = {
     Role.TENSORS: "Sequence[Tensor]",
 }
 MODULES = """
-    nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler autograd custom linalg fft utils.data
-    utils.checkpoint amp cpu cuda
+    nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler autograd compiler custom linalg fft
+    utils.data utils.checkpoint amp cpu cuda
 """
 
 
@@ -109,6 +109,7 @@ def reference():
     )
     members = {name for name in dir(wy.Tensor) if not name.startswith("_")}
     own = {name for name, value in vars(wy).items() if not inspect.ismodule(value) and not name.isupper()}
+    own |= set(wy._COMPILER_NAMES)
     text += section("Functions that are also methods of `Tensor`", own & members & FUNCTIONS.keys())
     text += section("Only in `wherry`", own - (members & FUNCTIONS.keys()))
     text += section("Only on `Tensor`", members - FUNCTIONS.keys())

@@ -197,6 +197,7 @@ TESTED_ELSEWHERE = {
     "adam_": "test_optim.py",
     "Function": "test_extending.py",
     "checkpoint": "test_extending.py",
+    "compiled": "jit/test_gradients.py",
     "move": "../gpu/test_runtime.py",
     **dict.fromkeys(["uniform", "normal", "integers"], "test_random.py"),
 }

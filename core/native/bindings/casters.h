@@ -12,6 +12,7 @@ namespace py = pybind11;
 
 void bind_ops(py::module_& module);
 void bind_exchange(py::module_& module);
+void bind_compiler(py::module_& module);
 void bind_gpu(py::module_& module);
 
 inline Object held(const py::handle& object) { return object.is_none() ? Object() : Object(object.ptr()); }

@@ -71,6 +71,7 @@ void bind_modes(py::module_& module) {
     if (dtypes && dtypes->size() != 2) throw py::value_error("autocast has a dtype for the CPU and one for GPUs");
     return swap_mode(modes.autocast, dtypes ? py::object(*dtypes) : py::none());
   });
+  module.def("swap_observer", [](const py::object& trace) { return swap_mode(observer, trace); });
   module.def("swap_tracer", [](const py::object& tracer) { return swap_mode(modes.tracer, tracer); });
 }
 
@@ -136,5 +137,6 @@ PYBIND11_MODULE(_native, module) {
   bind_tape(module);
   bind_ops(module);
   bind_exchange(module);
+  bind_compiler(module);
   bind_gpu(module);
 }

@@ -217,10 +217,53 @@ void run_single_row(const Product& product, int threads) {
   });
 }
 
+template <int vectors>
+void sum_rows(const float* row, const float* right, int64_t stride, int64_t depth, float* sums) {
+  Floats totals[vectors] = {};
+  for (int64_t k = 0; k < depth; ++k, right += stride) {
+    const Floats factor = splat(row + k);
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) totals[v] = multiply_add(factor, load(right + v * kLanes), totals[v]);
+  }
+  for (int v = 0; v < vectors; ++v) store(sums + v * kLanes, totals[v]);
+}
+
+// One row by a small float32 factor whose rows are contiguous. A register tile would be too narrow to keep the
+// multipliers busy, and dividing the work would take as long as doing it.
+bool run_small_row(const Product& product) {
+  const Factor &left = product.left, &right = product.right;
+  const int64_t columns = product.columns, depth = product.depth;
+  float* const sums = product.target.values;
+  const bool plain =
+      left.dtype == DType::Float32 && right.dtype == DType::Float32 && product.format.precision == DType::Float32;
+  if (!plain || !sums || sums == product.target.addend || left.depth_stride != 1 || right.line_stride != 1 ||
+      columns < kLanes || columns * depth > kWorkPerTask / 2) {
+    return false;
+  }
+  for (int64_t done = 0; done < columns;) {
+    const int64_t wanted = std::min(divide_up(columns - done, kLanes), columns / kLanes);
+    const int vectors = wanted >= 8 ? 8 : wanted >= 4 ? 4 : wanted >= 2 ? 2 : 1;
+    const int64_t first = std::min(done, columns - vectors * kLanes);  // the last run overlaps the one before
+    (vectors == 8   ? sum_rows<8>
+     : vectors == 4 ? sum_rows<4>
+     : vectors == 2 ? sum_rows<2>
+                    : sum_rows<1>)(reinterpret_cast<const float*>(left.data),
+                                   reinterpret_cast<const float*>(right.data) + first, right.depth_stride, depth,
+                                   sums + first);
+    done = first + vectors * kLanes;
+  }
+  if (const float* addend = product.target.addend) {
+    for (int64_t i = 0; i < columns; ++i) sums[i] += addend[i];
+  }
+  if (product.epilogue) product.epilogue(0, 0, sums, columns);
+  return true;
+}
+
 }  // namespace
 
 void run_product(const Product& product, int threads) {
   if (product.rows == 0 || product.columns == 0) return;
+  if (product.rows == 1 && run_small_row(product)) return;
   const Target& target = product.target;
   if (product.columns == 1 && product.rows > 1 && target.stride == 1 && !target.addend && !product.epilogue &&
       !product.panels) {

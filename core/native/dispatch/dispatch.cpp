@@ -37,6 +37,12 @@ Object redirect(const Declaration& op, const Object& function, PyObject* const* 
 
 }  // namespace
 
+void touch(PyObject* tensor, const char* attribute, bool writing) {
+  if (!modes.tracer || !observer) return;
+  const ModeGuard guard({false, nullptr, nullptr});
+  checked(PyObject_CallMethod(observer, "touch", "OsO", tensor, attribute, writing ? Py_True : Py_False));
+}
+
 Object dispatch(Op& op, PyObject* const* bound) {
   Declaration& declaration = *op.declaration;
   const Modes keys = modes;

@@ -14,6 +14,12 @@ struct Modes {
 
 inline thread_local Modes modes{true, nullptr, nullptr};
 
+// The compiler's trace. While a tracer is set, it is told of what happens to tensors other than through ops.
+inline thread_local PyObject* observer = nullptr;
+
+// Comes before an attribute of a tensor, "grad" or "data", is read or assigned.
+void touch(PyObject* tensor, const char* attribute, bool writing);
+
 class ModeGuard {
  public:
   explicit ModeGuard(Modes inside) : outside_(std::exchange(modes, inside)) {}

@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "dispatch/dispatch.h"
 #include "runtime/registry.h"
@@ -22,7 +23,8 @@ bool is_private(const Tensor& tensor) {
   const Storage& storage = *tensor.array.storage;
   const Tensor* base = tensor.base.get();
   const bool alone = base ? Py_REFCNT(base) == 1 && storage.references == 2 : storage.references == 1;
-  return alone && Py_REFCNT(&tensor) == 1 && !storage.owner && tensor.array.layout->dense && !tensor.requires_grad;
+  return alone && Py_REFCNT(&tensor) == 1 && !is_foreign(storage) && tensor.array.layout->dense &&
+         !tensor.requires_grad;
 }
 
 bool same_strides(const Layout& a, const Layout& b) { return &a == &b || (a.contiguous && b.contiguous); }
@@ -177,6 +179,7 @@ class Pass {
     Tensor& leaf = *leaf_of(visit);
     Ref<Tensor> gradient = std::move(visit.gradients[0]);
     if (!leaf.requires_grad) return;
+    touch(as_object(&leaf), "grad", false);
     if (const Turn turn(visit.node.get()); gradient && leaf.grad) {
       leaf.grad = add(leaf.grad, gradient, true);
     } else if (gradient && is_private(*gradient) && same_strides(*gradient->array.layout, *leaf.array.layout)) {
@@ -356,7 +359,7 @@ class Pass {
     Tensor* total = visit->gradients[edge.output].get();
     if (total) return is_private(*total) && total->array.layout->contiguous ? total : nullptr;
     Tensor* leaf = fills_leaves_ ? leaf_of(*visit) : nullptr;
-    if (!leaf || !leaf->requires_grad || leaf->hooks || !leaf->grad) return {};
+    if (!leaf || modes.tracer || !leaf->requires_grad || leaf->hooks || !leaf->grad) return {};
     const Layout &grad = *leaf->grad->array.layout, &wanted = *visit->node->output(0).array.layout;
     const bool fits = grad.contiguous && same_type(grad, wanted);
     return fits && is_private(*leaf->grad) ? leaf->grad : nullptr;
@@ -385,6 +388,21 @@ Tensors backward(const Tensors& roots, const Tensors& gradients, const Tensors& 
   Tensors results = pass.run(roots, gradients, inputs);
   for (size_t i = 0; i < pass.callbacks.size(); ++i) call(Object(pass.callbacks[i]));
   return results;
+}
+
+bool reaches_other_leaves(const Ref<Tensor>& root, const Tensors& leaves) {
+  refresh(*root);
+  const Edge start = gradient_edge(*root);
+  std::unordered_set<const Node*> seen{nullptr};
+  for (const auto& leaf : leaves) seen.insert(leaf->accumulator);
+  for (std::vector<const Node*> waiting{start.node.get()}; !waiting.empty();) {
+    const Node* node = waiting.back();
+    waiting.pop_back();
+    if (!seen.insert(node).second) continue;
+    if (node->leaf) return true;
+    for (const Slot& slot : node->slots) waiting.push_back(slot.edge.node.get());
+  }
+  return false;
 }
 
 Ref<Op> differentiating() { return running_pass ? running_pass->current : nullptr; }

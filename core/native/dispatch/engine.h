@@ -18,6 +18,9 @@ Tensors backward(const Tensors& roots, const Tensors& gradients, const Tensors& 
 // Calls `callback` when the backward pass that is running in this thread has finished.
 void after_backward(Object callback);
 
+// Whether the history of `root` leads to any leaf but these.
+bool reaches_other_leaves(const Ref<Tensor>& root, const Tensors& leaves);
+
 // The op whose derivative is running in this thread, if any.
 Ref<Op> differentiating();
 

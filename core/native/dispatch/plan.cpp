@@ -1,11 +1,11 @@
 #include "dispatch/plan.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
-#include <thread>
+#include <optional>
 
 #include "dispatch/dispatch.h"
+#include "runtime/gil.h"
 #include "runtime/registry.h"
 
 namespace wherry {
@@ -24,72 +24,30 @@ Operand operand_of(const Input& input) {
 }
 
 // Lets other Python threads run, and keeps them from releasing the memory under the kernel.
-class Unlocked {
- public:
-  explicit Unlocked(const Arguments& arguments) : arguments_(arguments) {
-    count_running(1);
-    thread_ = PyEval_SaveThread();
-  }
-  ~Unlocked() {
-    try {
-      PyEval_RestoreThread(thread_);
-    } catch (...) {
-      // At exit Python unwinds a daemon thread from here. Without the GIL it can release nothing, so it waits.
-      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
-    }
-    count_running(-1);
-  }
-
- private:
-  void count_running(int change) {
-    for (const Input& input : arguments_.inputs) {
-      if (input.array.storage) input.array.storage->running += change;
-    }
-  }
-
-  const Arguments& arguments_;
-  PyThreadState* thread_;
-};
-
 void launch(const Plan& plan, const Call& call, const Arguments& arguments) {
   if (!plan.slow) return plan.kernel(call);
-  Unlocked unlocked(arguments);
+  const InUse in_use([&](auto visit) {
+    for (const Input& input : arguments.inputs) visit(input.array.storage);
+  });
+  const WithoutGil unlocked;
   plan.kernel(call);
 }
 
-Array run_step(const Plan::Step& step, const Arguments& arguments) {
+Array run_step(const Plan::Step& step, const Array& source, Operand operand) {
   Array result = Array::empty(step.plan->outputs[0].layout.get());
-  const Operand operands[] = {operand_of(arguments.inputs[step.input]), operand_of(result)};
-  launch(*step.plan, {operands, 2, step.plan->settings.data(), nullptr}, arguments);
+  const Operand operands[] = {operand, operand_of(result)};
+  const InUse in_use([&](auto visit) { visit(source.storage); });
+  std::optional<WithoutGil> unlocked;
+  if (step.plan->slow) unlocked.emplace();
+  step.plan->kernel({operands, 2, step.plan->settings.data(), nullptr});
+  unlocked.reset();
   return result;
 }
 
-// A weight that training rewrites at every step is never asked for twice at one version, so it gets no copy unless
-// the kernel needs one.
-Ref<Storage> prepared_copy(const Plan::Step& step, const Arguments& arguments, bool needed) {
-  const Array& source = arguments.inputs[step.input].array;
-  Storage& storage = *source.storage;
-  if (storage.written_unseen()) return needed ? run_step(step, arguments).storage : Ref<Storage>();
-  const uint64_t era = storage.pool ? gpu::era : 0;
-  auto is_current = [&] {
-    const PreparedCopy* known = storage.prepared.get();
-    return known && known->version == storage.version && known->offset == source.offset && known->era == era &&
-           known->kernel == step.plan->kernel && known->settings == step.plan->settings;
-  };
-  if (!is_current()) {
-    storage.prepared.reset(new PreparedCopy{storage.version, source.offset, step.plan->kernel, step.plan->settings, era,
-                                            step.plan->outputs[0].layout});
-    if (!needed) return {};
-  }
-  if (storage.prepared->copy) return storage.prepared->copy;
-  Ref<Storage> copy = run_step(step, arguments).storage;
-  if (is_current()) storage.prepared->copy = copy;
-  return copy;
-}
-
 Array stage(const Plan::Step& step, const Arguments& arguments) {
-  if (!step.kept) return run_step(step, arguments);
-  return {prepared_copy(step, arguments, true), step.plan->outputs[0].layout};
+  const Input& input = arguments.inputs[step.input];
+  if (!step.kept) return run_step(step, input.array, operand_of(input));
+  return {prepared_copy(step, input.array, true), step.plan->outputs[0].layout};
 }
 
 // Copies the inputs that a write to `target` would change before they are read.
@@ -113,12 +71,8 @@ void separate_from(const Array& target, bool pointwise, Arguments& arguments) {
 
 void count_writes(const Arguments& arguments) {
   for (const Input& input : arguments.inputs) {
-    if (!input.tensor || !arguments.op.parameters[input.parameter].mutated) continue;
-    Storage& storage = *input.array.storage;
-    if (storage.original)
-      fail(PyExc_RuntimeError, arguments.op.name + ": this view had to be a read-only copy; use reshape");
-    if (storage.read_only) fail(PyExc_RuntimeError, arguments.op.name + ": the tensor's memory is read-only");
-    ++storage.version;
+    if (input.tensor && arguments.op.parameters[input.parameter].mutated)
+      count_write(*input.array.storage, arguments.op.name);
   }
 }
 
@@ -138,7 +92,8 @@ Object run_kernel(const Plan& plan, Arguments& arguments) {
     }
   }
   const Ref<Storage> prepared =
-      plan.preparation.plan ? prepared_copy(plan.preparation, arguments, false) : Ref<Storage>();
+      plan.preparation.plan ? prepared_copy(plan.preparation, arguments.inputs[plan.preparation.input].array, false)
+                            : Ref<Storage>();
 
   for (const Input& input : arguments.inputs) operands.push_back(operand_of(input));
   for (size_t i = 0; i < results.size(); ++i) {
@@ -176,6 +131,34 @@ Plan* lower(const Object& planned, const Arguments& arguments) {
 }
 
 }  // namespace
+
+// A weight that training rewrites at every step is never asked for twice at one version, so it gets no copy unless
+// the kernel needs one.
+Ref<Storage> prepared_copy(const Plan::Step& step, const Array& source, bool needed) {
+  Storage& storage = *source.storage;
+  if (storage.written_unseen()) return needed ? run_step(step, source, operand_of(source)).storage : Ref<Storage>();
+  const uint64_t era = storage.pool ? gpu::era : 0;
+  auto is_current = [&] {
+    const PreparedCopy* known = storage.prepared.get();
+    return known && known->version == storage.version && known->offset == source.offset && known->era == era &&
+           known->kernel == step.plan->kernel && known->settings == step.plan->settings;
+  };
+  if (!is_current()) {
+    storage.prepared.reset(new PreparedCopy{storage.version, source.offset, step.plan->kernel, step.plan->settings, era,
+                                            step.plan->outputs[0].layout});
+    if (!needed) return {};
+  }
+  if (storage.prepared->copy) return storage.prepared->copy;
+  Ref<Storage> copy = run_step(step, source, operand_of(source)).storage;
+  if (is_current()) storage.prepared->copy = copy;
+  return copy;
+}
+
+void count_write(Storage& storage, const std::string& writer) {
+  if (storage.original) fail(PyExc_RuntimeError, writer + ": this view had to be a read-only copy; use reshape");
+  if (storage.read_only) fail(PyExc_RuntimeError, writer + ": the tensor's memory is read-only");
+  ++storage.version;
+}
 
 Plan* plan_from_capsule(PyObject* capsule) {
   auto* plan = static_cast<Ref<Plan>*>(PyCapsule_GetPointer(capsule, kCapsuleName));

@@ -37,6 +37,12 @@ struct Plan : Counted {
 Plan* plan_from_capsule(PyObject* capsule);
 Object plan_to_capsule(Ref<Plan> plan);
 
+// The copy that stays with the source's storage while that is unchanged. Unless it is `needed`, it may be null.
+Ref<Storage> prepared_copy(const Plan::Step& step, const Array& source, bool needed);
+
+// Comes before each write, and refuses one to memory that is read-only.
+void count_write(Storage& storage, const std::string& writer);
+
 Ref<Plan> find_plan(Declaration& op, const Arguments& arguments);
 
 // Returns a tensor, a tuple if the plan has several outputs, or None if it has none.

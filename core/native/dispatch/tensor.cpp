@@ -122,6 +122,7 @@ int set_grad(PyObject* object, PyObject* value, void*) {
     if (grad && (value == object || !same_type(*grad->array.layout, layout))) {
       fail(PyExc_RuntimeError, "grad must be another tensor of the same shape, dtype and device");
     }
+    touch(object, "grad", true);
     self(object).grad = grad;
     return 0;
   });
@@ -133,6 +134,7 @@ int set_data(PyObject* object, PyObject* value, void*) {
     if (tensor.requires_grad && !is_differentiable(source.array.layout->geometry.dtype)) {
       fail(PyExc_RuntimeError, "the data of a tensor that requires grad must have a floating point dtype");
     }
+    touch(object, "data", true);
     tensor.array = source.array;
     tensor.base = {};
     return 0;
@@ -144,6 +146,12 @@ PyObject* stand_in_for(PyObject* object, PyObject* source) {
     self(object).array.storage->stand_in_for(*expect_tensor(source, "the source")->array.storage);
     return Py_NewRef(Py_None);
   });
+}
+
+// A trace has to learn whose memory the new tensor shows.
+PyObject* data_of(Tensor& tensor) {
+  if (modes.tracer && observer) return PyObject_CallMethod(as_object(&tensor), "detach", nullptr);
+  return as_object(make_tensor(tensor.array).release());
 }
 
 PyObject* dict_in(Object& holder) {
@@ -163,14 +171,14 @@ PyGetSetDef properties[] = {
     {"ndim", GETTER(PyLong_FromLong(tensor.array.layout->geometry.rank))},
     {"requires_grad", GETTER((refresh(tensor), PyBool_FromLong(tensor.requires_grad))), set_requires_grad},
     {"is_leaf", GETTER((refresh(tensor), PyBool_FromLong(!tensor.edge.node)))},
-    {"grad", GETTER(new_reference_or_none(tensor.grad)), set_grad},
-    {"data", GETTER(as_object(make_tensor(tensor.array).release())), set_data},
+    {"grad", GETTER((touch(object, "grad", false), new_reference_or_none(tensor.grad))), set_grad},
+    {"data", GETTER(data_of(tensor)), set_data},
     {"_layout", GETTER(new_reference_or_none(tensor.array.layout))},
     {"_base", GETTER(new_reference_or_none(Ref<Tensor>(base_of(tensor))))},
     {"_tracked", GETTER(PyBool_FromLong(tensor.tracked))},
     {"_version", GETTER(PyLong_FromUnsignedLongLong(tensor.array.storage->version))},
     {"_storage_users",
-     GETTER(PyLong_FromLongLong(tensor.array.storage->references + bool(tensor.array.storage->owner)))},
+     GETTER(PyLong_FromLongLong(tensor.array.storage->references + is_foreign(*tensor.array.storage)))},
     {"_hooks", GETTER((refresh(tensor), dict_in(tensor.edge.node ? output_hooks(tensor.edge) : tensor.hooks)))},
     {"_final_hooks", GETTER(dict_in(tensor.final_hooks))},
     {},

@@ -44,6 +44,11 @@ inline Tensor* base_of(const Tensor& tensor) {
   return tensor.base && tensor.base->array.storage.get() == tensor.array.storage.get() ? tensor.base.get() : nullptr;
 }
 
+// What the compiler traces with has an owner and no memory.
+inline bool is_placeholder(const Storage& storage) { return storage.owner && !storage.data; }
+
+inline bool is_foreign(const Storage& storage) { return storage.owner && storage.data; }
+
 inline bool is_leaf_variable(const Tensor& tensor) { return tensor.requires_grad && !tensor.edge.node; }
 
 // Derives a view's history again if its base has been written since. Call it before reading `edge`.

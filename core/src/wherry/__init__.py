@@ -45,18 +45,23 @@ half, float, double, int, long, cfloat, cdouble = float16, float32, float64, int
 preserve_format, contiguous_format, channels_last = memory_format
 newaxis = None
 
-_LAZY_MODULES = ("amp", "cuda", "custom", "fft", "linalg", "nn", "optim", "utils")  # imported when they are first used
+# These are imported when they are first used.
+_LAZY_MODULES = ("amp", "compiler", "cuda", "custom", "fft", "linalg", "nn", "optim", "utils")
+_COMPILER_NAMES = ("cond", "grad", "jit", "load_cell", "scan", "value_and_grad", "vmap", "while_loop")
 
 if TYPE_CHECKING:
-    from . import amp, cuda, custom, fft, linalg, nn, optim, utils
+    from . import amp, compiler, cuda, custom, fft, linalg, nn, optim, utils
     from ._declared import *
+    from .compiler import cond, grad, jit, load_cell, scan, value_and_grad, vmap, while_loop
 else:
     globals().update(FUNCTIONS)
 
     def __getattr__(name):
+        if name in _COMPILER_NAMES:
+            return getattr(importlib.import_module(".compiler", __name__), name)
         if name not in _LAZY_MODULES:
             raise AttributeError(f"wherry has no {name!r}; docs/reference.md lists what is offered")
         return importlib.import_module(f".{name}", __name__)
 
     def __dir__():
-        return [*globals(), *_LAZY_MODULES]
+        return [*globals(), *_LAZY_MODULES, *_COMPILER_NAMES]

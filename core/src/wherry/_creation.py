@@ -39,7 +39,8 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
     """A tensor on the array's memory."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}")
-    return _native.from_numpy(array, from_numpy_dtype(array.dtype).code)
+    tensor = _native.from_numpy(array, from_numpy_dtype(array.dtype).code)
+    return trace.adopt(tensor, array) if (trace := _native.observer()) else tensor
 
 
 @function

@@ -45,6 +45,7 @@ class Library(NamedTuple):
     function: Callable[..., Any]
     outputs: Sequence[Layout]
     across: bool = False  # its operands and outputs may be on different devices
+    on_arrays: bool = False  # if not, it is made of ops, and a trace can look inside
 
 
 Plan = Kernel | View | Library
@@ -171,7 +172,7 @@ def library(function: Callable[..., Any], *outputs: Layout) -> Plan:
             return tuple(map(_as_tensor, results, outputs or [None] * len(results)))
         return _as_tensor(results, outputs[0] if outputs else None)
 
-    return composed(run, *outputs)
+    return Library(run, outputs, on_arrays=True)
 
 
 def _as_array(argument: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _dtypes
+from . import _dtypes, _native
 from ._tensor import Tensor, function, method
 
 _PREFIX = "tensor("
@@ -37,6 +37,8 @@ def set_printoptions(
 
 @method
 def __repr__(self: Tensor) -> str:
+    if _native.observer() or _native.memory_of(self)[0]:
+        return f"{_PREFIX}<traced>, size={tuple(self.shape)}, dtype={self.dtype})"
     values: Any = self.detach().cpu()
     array = (values.float() if self.dtype is _dtypes.bfloat16 else values).numpy()
     parts = [np.array2string(array, **_options, separator=", ", prefix=_PREFIX, floatmode="maxprec_equal")]

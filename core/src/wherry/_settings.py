@@ -17,6 +17,12 @@ def threads() -> int | None:
     return int(text) if text else None
 
 
+def dump_folder() -> Path | None:
+    """WHERRY_JIT_DUMP: where the compiler writes the graph after each of its passes, as text and as SVG."""
+    text = os.environ.get("WHERRY_JIT_DUMP")
+    return Path(text).expanduser() if text else None
+
+
 def cache_folder() -> Path:
     """WHERRY_CACHE: where compiled code is kept, in place of `wherry` in the user's cache folder."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "wherry"

@@ -103,6 +103,8 @@ class Tensor(_Base):
 
     def numpy(self, *, force: bool = False) -> np.ndarray[Any, Any]:
         """The same memory as a NumPy array. bfloat16 becomes `ml_dtypes.bfloat16`. `force` copies from a GPU."""
+        if trace := _native.observer():
+            return trace.read(self)
         if force and self._layout.device:
             return self.detach().cpu().numpy()
         if self.requires_grad and not force and _native.is_grad_enabled():
@@ -115,6 +117,8 @@ class Tensor(_Base):
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
+        if trace := _native.observer():
+            return trace.read(self).__dlpack__(max_version=max_version)
         if self.requires_grad:
             raise BufferError("the tensor requires grad; export tensor.detach()")
         if dl_device not in (None, self.__dlpack_device__()) or not (self.is_cuda or stream in (None, -1)):
@@ -135,7 +139,9 @@ class Tensor(_Base):
     def item(self) -> Any:
         if self.numel() != 1:
             raise RuntimeError(f"a tensor with {self.numel()} elements cannot be converted to one number")
-        return _native.to_numpy(self.detach().cpu() if self._layout.device else self, self.dtype.numpy).item()
+        if self._layout.device or _native.observer():
+            return self.numpy(force=True).item()
+        return _native.to_numpy(self, self.dtype.numpy).item()
 
     def __bool__(self) -> bool:
         if self.numel() != 1:

@@ -293,7 +293,8 @@ def _as_index(item: Any) -> Any:
         )
     tensor = as_tensor(item)
     tensor = tensor if tensor.numel() or isinstance(item, Tensor) else tensor.long()
-    return int(tensor) if not tensor.ndim and tensor.dtype.category == _dtypes.INTEGRAL else tensor
+    is_number = not tensor.ndim and tensor.dtype.category == _dtypes.INTEGRAL and not _native.observer()
+    return int(tensor) if is_number else tensor
 
 
 def _move_front(ndim: int, count: int, place: int) -> list[int]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from .. import _dtypes
 from .._dtypes import DeviceLike
 from .._modes import no_grad
+from .._native import observer
 from .._ops.copies import parse_target
 from .._tensor import RemovableHandle, Tensor
 from ._backward_hooks import BackwardWatch
@@ -57,6 +58,8 @@ class Module:
     forward: Callable[..., Any] = _no_forward
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if trace := observer():
+            trace.watch(self)
         if not (self._forward_pre_hooks or self._forward_hooks or self._backward_hooks):
             return self.forward(*arguments, **keywords)
         for hook in list(self._forward_pre_hooks.values()):

@@ -12,6 +12,7 @@ class Adam(Optimizer):
     """`step(grad_scale=s)` multiplies the gradients by `s` on the way, and changes nothing if `s` is not finite."""
 
     _decoupled = False
+    _scheduled = ("lr", "betas", "weight_decay")
 
     def __init__(
         self,

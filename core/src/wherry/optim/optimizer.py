@@ -9,6 +9,7 @@ from typing import Any
 
 from .._creation import empty_like
 from .._modes import enable_grad, no_grad
+from .._native import observer
 from .._tensor import Tensor
 
 Group = dict[str, Any]
@@ -16,6 +17,8 @@ Parameters = Iterable[Tensor] | Iterable[Group]
 
 
 class Optimizer:
+    _scheduled: tuple[str, ...] = ()  # the settings that `_update` also takes as tensors, as a compiled step gives them
+
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError("an optimizer takes an iterable of tensors or of groups, not one tensor")
@@ -56,11 +59,12 @@ class Optimizer:
         if closure is not None:
             with enable_grad():
                 loss = closure()
+        if trace := observer():
+            trace.watch(self)
         with no_grad():
             for group in self.param_groups:
-                self._update(
-                    group, [parameter for parameter in group["params"] if parameter.grad is not None], **options
-                )
+                parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+                self._update(trace.settings(group, self._scheduled) if trace else group, parameters, **options)
         return loss
 
     _update: Callable[..., None]  # (group, its parameters that have a gradient)

@@ -13,7 +13,13 @@ def _gradient(group: Group, parameter: Tensor) -> Tensor:
     return gradient.add(parameter, alpha=group["weight_decay"]) if group["weight_decay"] else gradient
 
 
+def _descend(parameter: Tensor, direction: Tensor, lr: float | Tensor) -> None:
+    parameter.sub_(direction * lr) if isinstance(lr, Tensor) else parameter.sub_(direction, alpha=lr)
+
+
 class SGD(Optimizer):
+    _scheduled = ("lr",)
+
     def __init__(
         self,
         params: Parameters,
@@ -40,10 +46,12 @@ class SGD(Optimizer):
                 else:
                     velocity = state["momentum_buffer"] = direction.clone()
                 direction = direction.add(velocity, alpha=momentum) if group["nesterov"] else velocity
-            parameter.sub_(direction, alpha=group["lr"])
+            _descend(parameter, direction, group["lr"])
 
 
 class RMSprop(Optimizer):
+    _scheduled = ("lr",)
+
     def __init__(
         self,
         params: Parameters,
@@ -76,4 +84,4 @@ class RMSprop(Optimizer):
             direction = gradient / variance.sqrt().add_(group["eps"])
             if group["momentum"]:
                 direction = running("momentum_buffer").mul_(group["momentum"]).add_(direction)
-            parameter.sub_(direction, alpha=group["lr"])
+            _descend(parameter, direction, group["lr"])

@@ -53,13 +53,13 @@ def checkpoint(
     if not is_grad_enabled():
         return function(*args, **kwargs)
     sources: dict[int, Tensor] = {}  # what it reads that requires grad
-    outer = _native.swap_tracer(None)
 
     def note(op: Op, arguments: tuple[Any, ...]) -> Any:
         sources.update((id(tensor), tensor) for tensor in tensors_in(arguments) if tensor.requires_grad)
         return outer(op, arguments) if outer else op.apply(arguments)
 
     state, lower = generator_states() if preserve_rng_state else None, _native.autocast_dtype()
+    outer = _native.swap_tracer(None)
     try:
         with no_grad(), tracing(note):
             result = _mapped(function(*args, **kwargs), lambda tensor: tensor.clone())

@@ -6,6 +6,7 @@ import math
 
 from ... import _dtypes
 from ..._creation import arange
+from ..._native import observer
 from ..._ops.attention import attention
 from ..._tensor import Tensor
 from .activations import dropout, dropout_seed
@@ -90,4 +91,4 @@ def attention_weights(
         attn_mask = scores.new_zeros(()).where(attn_mask, -math.inf)
     blind = (attn_mask == -math.inf).all(-1, True)  # a query that sees nothing gives zeros, not NaN
     weights = (scores + attn_mask.masked_fill(blind, 0)).softmax(-1).to(scores.dtype)
-    return dropout(weights.masked_fill(blind, 0) if blind.is_cuda or blind.any() else weights, dropout_p)
+    return dropout(weights.masked_fill(blind, 0) if blind.is_cuda or observer() or blind.any() else weights, dropout_p)

@@ -7,6 +7,7 @@ from typing import Any
 from ..._dtypes import compute_dtype
 from ..._formulas.activations import bernoulli_loss, huber, logistic_loss, logsigmoid
 from ..._modes import autocast_dtype
+from ..._native import observer
 from ..._ops.softmax import cross_entropy_rows
 from ..._tensor import Tensor
 from .normalisation import cosine_similarity, pairwise_distance
@@ -125,7 +126,7 @@ def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
     _require_same_shape("binary_cross_entropy", input, target)
-    if input.numel() and not 0 <= input.detach().amin().item() <= input.detach().amax().item() <= 1:
+    if input.numel() and not observer() and not 0 <= input.detach().amin().item() <= input.detach().amax().item() <= 1:
         raise RuntimeError(
             "binary_cross_entropy: the input must be probabilities; for logits use binary_cross_entropy_with_logits"
         )

@@ -359,7 +359,8 @@ class Pass {
     Tensor* total = visit->gradients[edge.output].get();
     if (total) return is_private(*total) && total->array.layout->contiguous ? total : nullptr;
     Tensor* leaf = fills_leaves_ ? leaf_of(*visit) : nullptr;
-    if (!leaf || modes.tracer || !leaf->requires_grad || leaf->hooks || !leaf->grad) return {};
+    if (leaf) touch(as_object(leaf), "grad", false);
+    if (!leaf || !leaf->requires_grad || leaf->hooks || !leaf->grad) return {};
     const Layout &grad = *leaf->grad->array.layout, &wanted = *visit->node->output(0).array.layout;
     const bool fits = grad.contiguous && same_type(grad, wanted);
     return fits && is_private(*leaf->grad) ? leaf->grad : nullptr;

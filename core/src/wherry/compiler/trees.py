@@ -64,6 +64,6 @@ def paths(name: str, structure: Structure | None) -> Iterator[str]:
     if structure is None:
         yield name
         return
-    keys: Any = structure.keys or getattr(structure.kind, "_fields", range(len(structure.children)))
+    keys: Any = structure.keys or getattr(structure.kind, "_fields", tuple(range(len(structure.children))))
     for key, child in zip(keys, structure.children, strict=True):
         yield from paths(f"{name}.{key}", child)

@@ -48,7 +48,16 @@ def commands(part: str, jobs: list[str]) -> list[list[str]]:
             for tool, chosen in tools.items()
         ]
     if part == "tests":
-        return [[*PYTEST, "-n", str(min(len(os.sched_getaffinity(0)), 12)), "tests/core", "tests/gpu", "tests/suites/test_gpu.py"]]
+        return [
+            [
+                *PYTEST,
+                "-n",
+                str(min(len(os.sched_getaffinity(0)), 12)),
+                "tests/core",
+                "tests/gpu",
+                "tests/suites/test_gpu.py",
+            ]
+        ]
     if part == "launches":
         return [[sys.executable, "-m", "tools.bench", "small-ops", "--device", "cuda"]]
     return [[sys.executable, "-m", "tools.gpu.catalogue"]]

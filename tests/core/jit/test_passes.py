@@ -75,6 +75,7 @@ CHAINS = {
     "elementwise": lambda x, y: (x * y + 1).tanh().sin() / (2 + (x - y).abs()),
     "two results": lambda x, y: ((x + y).exp(), (x + y) * x > 0),
     "everything reduced": lambda x, y: ((x - y).square().sum(), (x * y).amax()),
+    "columns": lambda x, y: ((z := (x * y).tanh()), z.sum(tuple(range(x.ndim - 1)))),
     "rows": lambda x, y: ((x * 3 + y).softmax(-1) * y).sum(-1) * 2,
     "rows, and back": lambda x, y: (x * y - (x * y).amin(-1, True).abs().sqrt()).log_softmax(-1),
 }
@@ -82,7 +83,7 @@ CHAINS = {
 
 @pytest.mark.parametrize("name", CHAINS)
 def test_a_chain_is_one_step(name, instruction_set, threads):
-    for shape in ((3, 5), (2, 3, 131), (600, 257)):
+    for shape in ((3, 37), (2, 3, 131), (600, 257)):
         x, y = wy.randn(shape), wy.randn(shape[-1])
         cell = compiled(CHAINS[name], x, y)
         assert cell.steps == ["fused"]

@@ -9,7 +9,8 @@ from typing import Any, Self
 from .. import _dtypes
 from .._dtypes import DeviceLike, device_code, device_of, float32, float64, int64
 from .._dtypes import dtype as DType
-from .._native import Layout
+from .._modes import tracing
+from .._native import Layout, observer
 from .._op import op
 from .._plans import Plan, kernel, real, staged
 from .._shapes import Shape, describe
@@ -36,7 +37,10 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Self:
         self._restart: int | None = (int(seed) + 2**63) % 2**64 - 2**63
-        if not self._numbers.is_cuda:
+        if observer():  # it is then part of the graph
+            self._numbers.zero_()[0].fill_(self._restart)
+            self._restart = None
+        elif not self._numbers.is_cuda:
             self._numbers.numpy()[:], self._restart = (self._restart, 0), None
         return self
 
@@ -44,8 +48,11 @@ class Generator:
     def _state(self) -> Tensor:
         """A GPU learns of a new seed only here, so that a forked process can set one without touching it."""
         if self._restart is not None:
-            self._numbers.zero_()[0].fill_(self._restart)
+            with tracing(None):
+                self._numbers.zero_()[0].fill_(self._restart)
             self._restart = None
+        if trace := observer():
+            trace.watch(vars(self))
         return self._numbers
 
     def seed(self) -> int:
@@ -71,8 +78,9 @@ _gpu_seed: list[int] = []  # for the GPUs that are yet to be opened
 
 def default_generator(device: int = 0) -> Generator:
     if device not in DEFAULT_GENERATORS:
-        generator = DEFAULT_GENERATORS[device] = Generator(device_of(device))
-        generator.manual_seed(*_gpu_seed) if device and _gpu_seed else generator.seed()
+        with tracing(None):
+            generator = DEFAULT_GENERATORS[device] = Generator(device_of(device))
+            generator.manual_seed(*_gpu_seed) if device and _gpu_seed else generator.seed()
     return DEFAULT_GENERATORS[device]
 
 

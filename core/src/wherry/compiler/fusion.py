@@ -12,6 +12,7 @@ from .._dtypes import float32
 from .._ops.reductions import amax, amin
 from .._shapes import Shape, lies_as
 from .._tensor import Tensor
+from . import gpu_regions
 from .graph import FUSED, ITEM, Apply, Builder, Constant, Graph, Node, Parameter, cut, substituted, users_in
 from .regions import MOST_OPERANDS, WIDEST_ROW, Span, is_fusable, reduction_span
 from .rewriting import Rewriter, Rules
@@ -56,13 +57,21 @@ class _Region:
         if len(self.members) == _MOST_MEMBERS or self.operands + len(node.arguments) >= MOST_OPERANDS:
             return False
         span, whole = reduction_span(node), self.whole
+        if (whole.device or node.type.device) and not self._suits_gpu(node):
+            return False
         own = node.operands[0].type if span else node.type
         if span is Span.ROWS and self.span is None and node.type.shape == whole.shape:
             whole = own  # the members so far are done once for each row
         if span or own.shape == whole.shape:
-            fits = own.shape == whole.shape and (bool(span) or lies_as(own, whole)) and not (span is Span.ALL and users)
+            fits = (
+                own.shape == whole.shape
+                and (bool(span) or lies_as(own, whole))
+                and not (span in (Span.ALL, Span.COLUMNS) and users)
+            )
         else:
             fits, span = own.shape in _row_shapes(whole.shape), Span.ROWS
+        if span is Span.COLUMNS:
+            fits &= whole.contiguous
         if span is Span.ROWS:
             fits &= whole.contiguous and whole.ndim > 1 and 1 < whole.shape[-1] <= WIDEST_ROW
             if node.type.ndim < whole.ndim:  # it would be broadcast along the wrong dimension
@@ -73,6 +82,12 @@ class _Region:
             self.operands += len(node.arguments)
             return True
         return False
+
+    def _suits_gpu(self, node: Apply) -> bool:
+        last = next(iter(self.members))
+        alike = (node.type.device, node.type.shape) == (last.type.device, last.type.shape)
+        room = self.operands + len(node.arguments) - len(self.members) <= gpu_regions.MOST_OPERANDS
+        return alike and room and gpu_regions.computing_type(node) is gpu_regions.computing_type(last)
 
     def shares_data_with(self, node: Apply) -> bool:
         """Two reductions of everything are taken to, since what they reduce is yet to come."""
@@ -94,11 +109,13 @@ def _gather(graph: Graph, users: dict[Node, list[Any]]) -> tuple[dict[Any, int],
         if node.is_view or node.callee is ITEM:
             positions[node] = needed
             continue
-        fusable = is_fusable(node)
+        on_gpu = getattr(node.type, "device", 0)
+        fusable = gpu_regions.computing_type(node) is not None if on_gpu else is_fusable(node)
         for place in dict.fromkeys((needed, following)) if fusable else ():
             if (region := regions.get(place)) and (place == needed or region.shares_data_with(node)):
                 there = [user for user in users[node] if positions[user] == place]
-                if all(user in region.members for user in there) and region.take(node, there):
+                inside = all(user in region.members for user in (users[node] if on_gpu else there))
+                if inside and region.take(node, there):
                     positions[node] = place
                     break
         else:

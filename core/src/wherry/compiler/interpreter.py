@@ -13,6 +13,7 @@ from .._ops.copies import allocate, convert
 from .._ops.views import restride
 from .._shapes import lies_as
 from .._tensor import Tensor
+from .gpu_regions import GpuRegion
 from .graph import (
     COND,
     FUSED,
@@ -70,9 +71,7 @@ def _copy(tensor: Tensor) -> Tensor:
 class Interpreter:
     """The last results of the graph are stored in the `written` inputs, and the others are returned."""
 
-    def __init__(
-        self, graph: Graph, written: Sequence[int] = (), others: dict[Graph, Interpreter] | None = None
-    ) -> None:
+    def __init__(self, graph: Graph, written: Sequence[int] = (), others: dict[Graph, Any] | None = None) -> None:
         self.graph, self.written, self.others = graph, written, {} if others is None else others
         last, given = last_uses(graph), {graph.parameters[index] for index in written}
         self.donated: list[set[Node]] = []
@@ -163,7 +162,10 @@ class Interpreter:
 
     def control(self, callee: Any, arguments: tuple[Any, ...]) -> list[Tensor]:
         if callee is FUSED:
-            return self.call(*arguments)
+            region, operands = arguments
+            if region not in self.others and region.results[0].type.device:
+                self.others[region] = GpuRegion(region)
+            return self.call(region, operands)
         if callee is COND:
             return self.call(arguments[1] if arguments[0] else arguments[2], arguments[3])
         if callee is WHILE:

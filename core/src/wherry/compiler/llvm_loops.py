@@ -30,7 +30,7 @@ class Schedule:
         costs: list[int] = []
         for operation, _, operands, detail in instructions:
             moves = program.inputs[detail].varies if operation == "load" else any(self.varies[x] for x in operands)
-            self.varies.append(moves and operation != "reduce")
+            self.varies.append((moves or operation == "accumulate") and operation != "reduce")
             self.stages.append(max((self.stages[x] for x in operands), default=0) + (operation == "reduce"))
             own = 4 if operation in ("/", "sqrt") else 1
             costs.append(min(own + sum(costs[x] for x in operands), 1000) if self.varies[-1] else 0)
@@ -103,7 +103,7 @@ class _Function(Printer):
         self.scratch = {x: self.address("i8", "%scratch", sizes[place]) for x, place in schedule.kept.items()}
         self.lines.append("  br label %row")
         self.enter("row")
-        self.lines.append("  %number = phi i64 [0, %entry], [%next, %done]")
+        self.lines += ["  %number = phi i64 [0, %entry], [%next, %done]", "  %first = icmp eq i64 %number, 0"]
         self.rows = [
             self.address("i8", base, self.assign(f"mul i64 %number, {stride}"))
             for base, stride in zip(bases, strides, strict=True)
@@ -211,6 +211,13 @@ class _Function(Printer):
             if number in fetched or instruction.operation == "load":
                 row = self.scratch[number] if number in fetched else self.rows[instruction.detail]
                 values[number] = self.load(instruction.type, lanes, row, index, mask)
+            elif instruction.operation == "accumulate":
+                row, more = (
+                    self.rows[len(self.program.inputs) + self.program.results.index(number)],
+                    values[instruction.operands[0]],
+                )
+                total = self.combine(number, self.load(instruction.type, lanes, row, index, mask), more)
+                values[number] = self.value(f"select i1 %first, {more}, {total}", total.type, lanes)
             else:
                 values[number] = self.compute(instruction, [values[x] for x in instruction.operands], lanes)
         for number in set(walk).intersection(schedule.kept) - fetched:

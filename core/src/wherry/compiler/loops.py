@@ -12,6 +12,7 @@ from .regions import Region, Span
 
 _WORK_PER_TASK = 1 << 18  # instructions times elements
 _FEWEST, _MOST = 1 << 12, 1 << 15  # elements of a task
+_SLAB = 64  # the fewest rows that a task adds up by column
 
 
 def _without_last(layout: Layout) -> Layout:
@@ -21,6 +22,7 @@ def _without_last(layout: Layout) -> Layout:
 class Loop:
     def __init__(self, graph: Graph) -> None:
         self.region = region = Region(graph)
+        self._by_row = region.span in (Span.ROWS, Span.COLUMNS)
         layouts = [*(layout for _, layout in region.inputs), *region.outputs]
         self.staging: list[Kernel | None] = [None] * len(region.inputs)
         # The generated code reads only rows that are contiguous, or that repeat one element.
@@ -33,12 +35,12 @@ class Loop:
                 self.staging[index] = copying(own, layouts[index])
         sizes, strides, along = self._nest(layouts)
         varies = [bool(stride and layout.ndim) for stride, layout in zip(along, layouts, strict=True)]
-        varies[len(self.staging) :] = [
-            not fold and x.shape == region.whole.shape for x, fold in zip(region.outputs, region.folds, strict=True)
-        ]
+        by_column = region.span is Span.COLUMNS
+        varies[len(self.staging) :] = [by_column or self._fills(index) for index in range(len(region.outputs))]
         address, self.schedule = machine_code(region.program(varies))
         grain = 1 << (max(_FEWEST, min(_MOST, _WORK_PER_TASK // (self.schedule.cost + 1))).bit_length() - 1)
-        self.settings = [address, self.schedule.scratch, grain, region.span is Span.ROWS, sizes[-1]]
+        slab = max(_SLAB, grain // sizes[-1]) if by_column else 0
+        self.settings = [address, self.schedule.scratch, grain, self._by_row, slab, sizes[-1]]
         for layout, flag, fold in zip(layouts, varies, [0] * len(self.staging) + region.folds, strict=True):
             self.settings += [flag * layout.dtype.itemsize, fold]
         self.settings += [len(sizes) - 1, *sizes[:-1]]
@@ -46,7 +48,7 @@ class Loop:
 
     def _nest(self, layouts: list[Layout]) -> tuple[list[int], list[list[int]], list[int]]:
         """The sizes of at least two loops, each layout's strides in all but the last, and those in the last."""
-        whole, by_row = self.region.whole, self.region.span is Span.ROWS
+        whole, by_row = self.region.whole, self._by_row
         rank, *words = _native.loop_nest([_without_last(x) if by_row else x for x in (*layouts, whole)])
         sizes, *strides = (words[start : start + rank] for start in range(0, rank * (len(layouts) + 1), rank))
         if by_row:
@@ -57,6 +59,7 @@ class Loop:
 
     def is_pointwise(self, output: int) -> bool:
         """Whether the output can take the place of an input that lies exactly as it does."""
-        region = self.region
-        fills = region.outputs[output].shape == region.whole.shape and not region.folds[output]
-        return fills and self.schedule.reads_before_it_writes
+        return self._fills(output) and self.schedule.reads_before_it_writes
+
+    def _fills(self, output: int) -> bool:
+        return self.region.outputs[output].shape == self.region.whole.shape and not self.region.folds[output]

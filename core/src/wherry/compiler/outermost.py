@@ -12,7 +12,6 @@ import numpy as np
 from .. import _dtypes, _native
 from .._modes import tracing
 from .._native import Layout
-from .._ops.random import default_generator
 from .._tensor import Tensor
 from .bodies import Body
 from .graph import Graph, Node, Parameter
@@ -130,7 +129,6 @@ class Recording:
     """One traced call. The results of its graph are the outputs, and then the new values of the written inputs."""
 
     def __init__(self, name: str, call: Callable[..., Any], roots: Any, arguments: Sequence[Any], names: Any) -> None:
-        default_generator()  # which would otherwise be made of placeholders
         self.name = name
         self.trace = trace = Outermost(State(roots), arguments, names)
         self.outputs: list[Tensor] = []
@@ -139,6 +137,9 @@ class Recording:
         self.repeatable = True  # unless it changed Python state in a way that no store repeats
         self._numbers: dict[int, int] = {}
         self._replaced: set[tuple[int, Any]] = set()
+        self._cleared: list[
+            tuple[Any, Any, Any]
+        ] = []  # the trace has dealt with what was there, and must for what comes
         self._unwatched: set[tuple[int, Any]] = set()
         try:
             with trace.active():
@@ -187,6 +188,7 @@ class Recording:
                 self.repeatable = False
             else:
                 self._unwatched.add(key)  # such as a count of the calls
+                self._cleared += [(*place, None)] if now is None else []
         moved = {number for number, attribute in trace.before if attribute == "data"}
         for tensor, _, places in State(state.roots).tensors.values():
             stored = all(place and (id(place.holder), place.key) in self._replaced for place in places)
@@ -236,7 +238,7 @@ class Recording:
         owners = {id(input.buffer): input.tensor for input in inputs if input.buffer}
         twins = [(x.tensor, owners[id(trace.buffer(x.tensor)[0])]) for x in inputs if x.buffer is None]
         pinned = {id(tensor) for pair in twins for tensor in pair}
-        guards: list[tuple[Any, Any, Any]] = [(first, None, second) for first, second in twins]
+        guards: list[tuple[Any, Any, Any]] = [(first, None, second) for first, second in twins] + self._cleared
         free, sources = self._unwatched | trace.followed.keys(), []
         for input in inputs:
             tensor = input.tensor

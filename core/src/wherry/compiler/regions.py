@@ -20,6 +20,7 @@ from .graph import Apply, Graph, Node, layout_of
 
 MOST_OPERANDS = 192  # as in native/cpu/fused.cpp
 WIDEST_ROW = 1 << 16
+_NARROWEST_COLUMNS = 32  # for fewer, the built-in kernel is quicker, since it takes several rows at once
 
 PRIMITIVES = {"abs", "copysign", "sqrt", "floor", "ceil", "trunc", "rint", "exp", "log", "sin", "cos", "tan", "pow"}
 PRIMITIVES |= {"tanh", "select", "bits", "from_bits", "to_float", "to_double"}
@@ -31,6 +32,7 @@ class Span(enum.Enum):
     """What a reduction runs over."""
 
     ROWS = enum.auto()  # the last dimension; the region can go on with the result
+    COLUMNS = enum.auto()  # all the others
     ALL = enum.auto()
 
 
@@ -41,6 +43,7 @@ class Instruction(NamedTuple):
     load        of the operand numbered `detail`
     cast        to `type`
     reduce      along the row, by the formula named in `detail`
+    accumulate  from row to row, likewise, in the output that it is the result for
     checked     the second operand, or where that is NaN, the primitive named in `detail` of the first
     """
 
@@ -69,8 +72,11 @@ def reduction_span(node: Apply) -> Span | None:
     dims = reduced_dims(node.name, node.arguments[1], layout.ndim)
     if layout.ndim > 1 and dims == (layout.ndim - 1,) and 1 < layout.shape[-1] <= WIDEST_ROW:
         return Span.ROWS if layout.contiguous else None
-    whole = dims and node.type.numel == 1 and node.type.dtype is compute_dtype(node.type.dtype)
-    return Span.ALL if whole and layout.dense else None
+    if not dims or node.type.dtype is not compute_dtype(node.type.dtype):
+        return None
+    if sorted(dims) == list(range(layout.ndim - 1)) and _NARROWEST_COLUMNS <= layout.shape[-1] <= WIDEST_ROW:
+        return Span.COLUMNS if layout.contiguous else None
+    return Span.ALL if node.type.numel == 1 and layout.dense else None
 
 
 class Instructions:
@@ -162,9 +168,9 @@ class Region:
             self.span = Span.ROWS
         self.inputs: list[tuple[Any, Layout]] = []
         self.outputs = [self._against_whole(result.type, self._is_squeezed(result)) for result in graph.results]
-        self.folds = [
-            node.plan.settings[1] if self.span is Span.ALL and node in reductions else 0 for node in graph.results
-        ]
+        # What combines the results of the tasks: a reduction's fold, or for columns its loop.
+        ends = reductions if self.span is not Span.ROWS else []
+        self.folds = [node.plan.settings[self.span is Span.ALL] if node in ends else 0 for node in graph.results]
         self._instructions, self._loads = Instructions(), dict[Any, int]()
         self._values: dict[Node, int] = {}
         for node in graph.body:
@@ -204,7 +210,10 @@ class Region:
             return self._operand(node.arguments[0], node, stored)
         type = _loop_type(node)
         if node.name in _FOLDS:
-            total = instructions.add("reduce", type, (self._operand(node.arguments[0], node, type),), _FOLDS[node.name])
+            operation = "accumulate" if self.span is Span.COLUMNS else "reduce"
+            total = instructions.add(
+                operation, type, (self._operand(node.arguments[0], node, type),), _FOLDS[node.name]
+            )
             return self._cast(total, type, stored)
         types = [type] * len(node.arguments)
         if node.name == "where" and layout_of(node.arguments[0]).dtype.name == "bool":

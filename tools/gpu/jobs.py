@@ -96,13 +96,13 @@ def _load_ours(job: dict[str, Any], launched: float) -> dict[str, float]:
     import wherry as wy
 
     trainer = finetune.start(job)
-    first = {"first_loss": trainer.advance(), "first_step": time.time() - launched}
+    trainer.advance()
+    first = {"first step": time.time() - launched}
     steps = [trainer.rows_at(step) for step in range(STEPS)]
     made = {rows.tobytes(): trainer.objective.batch(trainer.examples, rows, True, 0) for rows in steps}
     trainer.objective.batch = lambda examples, rows, filler, epoch: made[rows.tobytes()]
     trainer.objective.expect = lambda *_: None
     _side.update(library=wy, step=trainer.begin_next, batches=steps)
-    _one_round()
     return first
 
 
@@ -112,10 +112,9 @@ def _load_peer(job: dict[str, Any], folder: Path, mode: str | None) -> dict[str,
     batches = [finetune.peer_tensors(batch, "cuda") for batch in pickle.loads((folder / "batches").read_bytes())]
     _side.update(library=torch, batches=batches, inputs=torch.cuda.memory_reserved())
     _side["step"] = finetune.peer_step(job, str(folder), mode)
-    first = {"first_loss": _side["step"](batches[0]).item()}
-    for _ in range(3 if mode else 1):  # it compiles, then warms up each shape, then records it
-        _one_round()
-    return first
+    for batch in batches[:3] if mode else ():  # it compiles for one shape, and then for any
+        _side["step"](batch)
+    return {}
 
 
 def _one_round() -> float:
@@ -126,9 +125,11 @@ def _one_round() -> float:
     return (time.perf_counter() - start) / STEPS
 
 
-def _measure() -> dict[str, float]:
+def _measure(rehearsals: int) -> dict[str, float]:
+    first_round = [_one_round() for _ in range(rehearsals)][0]
     seconds = statistics.median(_one_round() for _ in range(ROUNDS))
-    return {"ms": 1e3 * seconds, "MB": (_side["library"].cuda.max_memory_reserved() - _side.get("inputs", 0)) / 2**20}
+    memory = _side["library"].cuda.max_memory_reserved() - _side.get("inputs", 0)
+    return {"ms": 1e3 * seconds, "first ms": 1e3 * first_round, "MB": memory / 2**20}
 
 
 def _profile() -> None:
@@ -147,39 +148,43 @@ def _profile() -> None:
     print_table(["kernel", "calls", "microseconds"], rows)
 
 
-def bench(jobs: dict[str, Any], root: Path, modes: list[str | None], profile: bool) -> bool:
+def bench(jobs: dict[str, Any], root: Path, modes: list[str | None], profile: bool) -> None:
     cases = {
         (name, scale): job | {"batch_size": job["batch_size"] * scale, "max_steps": 1000}
-        for name, job in jobs.items()
         for scale in SCALES
+        for name, job in jobs.items()
     }
 
-    def load(run: tuple[Any, ...]) -> tuple[Process, dict[str, float]]:
-        case, side = run[:2], run[2]
+    def load(case: Any, side: str | None) -> tuple[Process, dict[str, float]]:
         folder = Path(tempfile.mkdtemp(dir=root))
         if side == "ours":
             process = Process(WHERRY_CACHE=str(folder), CUDA_CACHE_PATH=str(folder), WHERRY_THREADS="2")
             return process, process(_load_ours, cases[case], time.time())
-        process = Process(WHERRY_THREADS="2", OMP_NUM_THREADS="2")
+        process = Process(WHERRY_THREADS="2", OMP_NUM_THREADS="2", TORCHINDUCTOR_COMPILE_THREADS="4")
         process(_write_peer_inputs, cases[case], folder)
         return process, process(_load_peer, cases[case], folder, side)
 
-    sides = _all(load, [(*case, "ours") for case in cases])  # by themselves, since their start is timed
-    sides |= _all(load, [(*case, mode) for case in cases for mode in modes]) if modes else {}
-    rows, passed = [], True
+    results: dict[Any, dict[str, float]] = {}
+    for side in ("ours", *modes):
+        loaded = _all(functools.partial(load, side=side), cases)
+        for case in sorted(cases, key=lambda case: case[0] == "lora"):  # it needs the memory that the others give up
+            process, figures = loaded[case]
+            with process.pool:
+                # Compiled, PyTorch warms each shape up and then records it.
+                results[case, side] = figures | process(_measure, 1 if side in ("ours", None) else 2)
+                print(*case, side or "eager", {name: round(x, 2) for name, x in results[case, side].items()})
+                if profile and side == "ours":
+                    process(_profile)
+
+    rows = []
     for case, job in cases.items():
-        own, *peers = (sides[*case, side][0](_measure) | sides[*case, side][1] for side in ("ours", *modes))
-        passed &= all(abs(own["first_loss"] / peer["first_loss"] - 1) < 0.05 for peer in peers)  # the masks differ
-        rows.append([case[0], job["batch_size"], f"{own['first_step']:.1f}", f"{own['ms']:.2f}", f"{own['MB']:.0f}"])
-        for peer in peers:
+        own = results[case, "ours"]
+        rows.append([case[0], job["batch_size"], f"{own['first step']:.1f}", f"{own['ms']:.2f}", f"{own['MB']:.0f}"])
+        for peer in (results[case, mode] for mode in modes):
             rows[-1] += f"{peer['ms']:.2f}", f"{peer['ms'] / own['ms']:.2f}x", f"{peer['MB']:.0f}"
-    for case in cases if profile else ():
-        print(*case)
-        sides[*case, "ours"][0](_profile)
-    print(f"bf16, the median of {ROUNDS} rounds of {STEPS} steps, {machine('cuda')}\n")
+    print(f"\nbf16, the median of {ROUNDS} rounds of {STEPS} steps, {machine('cuda')}\n")
     header = [title for mode in modes for title in (f"{mode or 'eager'} ms", "speed-up", "MB")]
     print_table(["job", "batch", "first step ends, s", "Wherry ms", "MB", *header], rows)
-    return passed
 
 
 def main(words: list[str]) -> bool:

@@ -34,6 +34,9 @@ SVD = namedtuple("SVD", ["U", "S", "Vh"])
 LeastSquares = namedtuple("LeastSquares", ["solution"])
 
 
+_FAILURES = {"inv": "singular matrix", "solve": "singular matrix", "cholesky": "matrix is not positive definite"}
+
+
 class LinAlgError(RuntimeError):
     """A matrix lacks what an op needs of it, such as an inverse."""
 
@@ -49,7 +52,7 @@ def _lapack(name: str, function: Callable[..., Any], matrix: Layout, *, square: 
         try:
             return function(*arguments)
         except np.linalg.LinAlgError as error:
-            raise LinAlgError(f"linalg.{name}: {str(error).lower()}") from None
+            raise LinAlgError(f"linalg.{name}: {_FAILURES.get(name, str(error).lower())}") from None
 
     return library(run)
 
@@ -72,9 +75,14 @@ def inv(A: Layout) -> Plan:
 inv.derive(A=lambda grad, out: -out.mT @ grad @ out.mT)
 
 
+def _solve_arrays(a: Any, b: Any) -> Any:
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # CuPy does not do this itself
+    return np.linalg.solve(*(np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)))
+
+
 @op(name="solve")
 def _solve(A: Layout, B: Layout) -> Plan:
-    plan = _lapack("solve", np.linalg.solve, A)
+    plan = _lapack("solve", _solve_arrays, A)
     if B.ndim < 2 or B.shape[-2] != A.shape[-1] or B.dtype is not A.dtype:
         raise RuntimeError(f"linalg.solve: the sides must match in rows and dtype, got {describe(A, B)}")
     return plan

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._creation import arange, as_tensor
-from .._dtypes import INTEGRAL, int64, promote_types
+from .._dtypes import INTEGRAL, compute_dtype, int64, promote_types
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, library
@@ -33,7 +33,10 @@ def unique(
     dim: int | None = None,
 ) -> Any:
     """It is always sorted."""
-    return _unique(input, return_inverse, return_counts, None if dim is None else wrap_dim("unique", dim, input.ndim))
+    dim = None if dim is None else wrap_dim("unique", dim, input.ndim)
+    wide = input.to(compute_dtype(input.dtype)) if input.is_cuda else input  # CuPy cannot order rows of the others
+    results = _unique(wide, return_inverse, return_counts, dim)
+    return (results[0].to(input.dtype), *results[1:]) if isinstance(results, tuple) else results.to(input.dtype)
 
 
 @public

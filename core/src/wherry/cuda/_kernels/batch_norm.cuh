@@ -12,7 +12,6 @@ constexpr int kThreads = 256, kRowsAtOnce = 4;
 template <class T>
 struct Batch {
   static constexpr int kWidth = 16 / sizeof(T);
-  using Stored = Pack<T, kWidth>;
   using Floats = Pack<float, kWidth>;
 
   Index rows, channels;
@@ -38,7 +37,7 @@ struct Batch {
       auto offset = [&](int k) {
         return (backwards ? rows - 1 - first - k * step : first + k * step) * channels + channel();
       };
-      Stored values[kRowsAtOnce][n];
+      Stored<T, kWidth> values[kRowsAtOnce][n];
       WHERRY_EACH(k, kRowsAtOnce) WHERRY_EACH(s, n) {
         values[k][s] = {};
         if (sources[s] && first + k * step < rows) values[k][s] = fetch<kWidth>(sources[s], offset(k), count());
@@ -65,7 +64,7 @@ struct Batch {
 inline float normalised(float x, float mean, float slope, float shift) { return fmaf(x - mean, slope, shift); }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) batch_sums(Batch<T> batch, const T* input, float* partial) {
+__global__ void __launch_bounds__(kThreads, 2) batch_sums(Batch<T> batch, const T* input, float* partial) {
   const auto centre = batch.by_channel(batch.centres(input));
   Pack<typename Batch<T>::Floats, 2> sums{};
   const T* const sources[] = {input};
@@ -100,7 +99,7 @@ struct Normalisation {
 };
 
 template <class T, bool adds>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     batch_apply(Batch<T> batch, Normalisation<T> norm, const T* input, const T* residual, T* out) {
   const auto mean = batch.by_channel(norm.means), slope = norm.slopes(batch), shift = batch.by_channel(norm.bias);
   const T* const sources[] = {input, adds ? residual : nullptr};
@@ -125,7 +124,7 @@ inline void for_gradients(const Batch<T>& batch, const Normalisation<T>& norm, c
   const auto mean = batch.by_channel(norm.means), slope = norm.slopes(batch), shift = batch.by_channel(norm.bias);
   const T* const sources[] = {grad, input, gate == Gate::kResult ? result : nullptr};
   batch.template for_rows<backwards>(sources, [&](Index offset, const auto* values) {
-    auto g = cast_all<float>(values[0]), x = cast_all<float>(values[1]);
+    auto g = cast_all<float, Batch<T>::kWidth>(values[0]), x = cast_all<float, Batch<T>::kWidth>(values[1]);
     WHERRY_EACH(i, batch.kWidth) {
       if (gate == Gate::kResult && cast<float>(values[2][i]) <= 0) g[i] = 0;
       if (gate == Gate::kInput && normalised(x[i], mean[i], slope[i], shift[i]) <= 0) g[i] = 0;
@@ -136,7 +135,7 @@ inline void for_gradients(const Batch<T>& batch, const Normalisation<T>& norm, c
 }
 
 template <class T, Gate gate>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     batch_gradient_sums(Batch<T> batch, Normalisation<T> norm, const T* grad, const T* input, const T* result, T* gated,
                         float* partial) {
   Pack<typename Batch<T>::Floats, 2> sums{};
@@ -156,7 +155,7 @@ __global__ void batch_gradient_totals(Batch<T> batch, const float* variance, con
 }
 
 template <class T, Gate gate>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     batch_gradient(Batch<T> batch, Normalisation<T> norm, const T* grad, const T* input, const T* result,
                    const float* for_weight, const float* for_bias, T* out) {
   const auto gain = norm.slopes(batch), variance = batch.by_channel(norm.variances);

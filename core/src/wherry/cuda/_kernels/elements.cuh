@@ -92,8 +92,28 @@ struct Several {
 
 #define WHERRY_EACH(i, n) _Pragma("unroll") for (int i = 0; i < (n); ++i)
 
-template <class To, class From, int n>
-inline Pack<To, n> cast_all(const Pack<From, n>& values) {
+// Elements as they were loaded. Taking 16-bit ones apart waits for the load, so they stay in pairs until they are used,
+// and further loads can start meanwhile.
+template <class T, int n, bool paired = sizeof(T) == 2 && n % 2 == 0>
+struct Stored : Pack<T, n> {
+  static Stored of(const Pack<T, n>& values) { return {values}; }
+};
+
+template <class T, int n>
+struct Stored<T, n, true> {
+  Pack<uint32_t, n / 2> pairs;
+
+  static Stored of(const Pack<T, n>& values) {
+    Stored stored;
+    WHERRY_EACH(i, n / 2) stored.pairs[i] = uint32_t(values[2 * i]) | uint32_t(values[2 * i + 1]) << 16;
+    return stored;
+  }
+
+  T operator[](int i) const { return T(pairs[i / 2] >> i % 2 * 16); }
+};
+
+template <class To, int n, class Values>
+inline Pack<To, n> cast_all(const Values& values) {
   Pack<To, n> results;
   WHERRY_EACH(i, n) results[i] = cast<To>(values[i]);
   return results;
@@ -106,23 +126,23 @@ inline bool is_whole(const T* at, Index count, Index stride) {
 
 // The first n of `count` elements, as they are stored; zeros for those that are missing.
 template <int n, class T>
-inline Pack<T, n> fetch(const T* data, Index offset, Index count, Index stride = 1) {
+inline Stored<T, n> fetch(const T* data, Index offset, Index count, Index stride = 1) {
   const T* at = data + offset;
-  if (is_whole<T, n>(at, count, stride)) return *reinterpret_cast<const Pack<T, n>*>(at);
+  if (is_whole<T, n>(at, count, stride)) return *reinterpret_cast<const Stored<T, n>*>(at);
   Pack<T, n> values;
   WHERRY_EACH(i, n) values[i] = i < count ? at[i * stride] : T{};
-  return values;
+  return Stored<T, n>::of(values);
 }
 
 template <class C, int n, class T>
 inline Pack<C, n> read(const T* data, Index offset, Index count, Index stride = 1) {
-  return cast_all<C>(fetch<n>(data, offset, count, stride));
+  return cast_all<C, n>(fetch<n>(data, offset, count, stride));
 }
 
 template <class C, int n, class T>
 inline void write(const Pack<C, n>& results, T* data, Index offset, Index count, Index stride = 1) {
   T* at = data + offset;
-  const Pack<T, n> values = cast_all<T>(results);
+  const Pack<T, n> values = cast_all<T, n>(results);
   if (is_whole<T, n>(at, count, stride)) {
     *reinterpret_cast<Pack<T, n>*>(at) = values;
   } else {
@@ -200,6 +220,16 @@ inline Pack<C, n> read(Constant data, Index, Index, Index = 1) {
   const C value = data.get<C>();
   WHERRY_EACH(i, n) values[i] = value;
   return values;
+}
+
+// Either of them, or a pointer, for a kernel that casts each element to C when it gets to it.
+template <class C, int n, class Data>
+inline auto start_reading(Data data, Index offset, Index count, Index stride = 1) {
+  if constexpr (kSame<Data, Any> || kSame<Data, Constant>) {
+    return read<C, n>(data, offset, count, stride);
+  } else {
+    return fetch<n>(data, offset, count, stride);
+  }
 }
 
 // Host memory in which a kernel leaves what it found wrong, and goes on. A trap would end the whole process's use of

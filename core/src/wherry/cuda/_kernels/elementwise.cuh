@@ -6,10 +6,10 @@
 
 namespace wherry {
 
-template <int width, class Formula, class... Packs>
+template <class C, int width, class Formula, class... Packs>
 inline auto apply(Formula formula, Index count, const Packs&... inputs) {
-  Pack<decltype(formula(inputs[0]...)), width> results{};
-  WHERRY_EACH(i, width) if (i < count) results[i] = formula(inputs[i]...);
+  Pack<decltype(formula(cast<C>(inputs[0])...)), width> results{};
+  WHERRY_EACH(i, width) if (i < count) results[i] = formula(cast<C>(inputs[i])...);
   return results;
 }
 
@@ -20,7 +20,8 @@ __global__ void elementwise(Formula formula, Index threads, Index inner, Nest<ra
   if (thread_number() >= threads) return;
   Nest<rank> at = sizes.position(thread_number());
   const Index count = inner - (at.of[0] *= width);
-  write(apply<width>(formula, count, read<C, width>(in.data, in.strides.offset(at), count, in.strides.of[0])...),
+  write(apply<C, width>(formula, count,
+                        start_reading<C, width>(in.data, in.strides.offset(at), count, in.strides.of[0])...),
         out.data, out.strides.offset(at), count, out.strides.of[0]);
 }
 

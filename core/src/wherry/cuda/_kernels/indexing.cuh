@@ -48,7 +48,7 @@ struct Slices {
 template <class T, int width>
 __global__ void take(Slices slices, const T* table, const Index* indices, T* out) {
   slices.visit<width>(indices, [=](Index from, Index, Index to, Index count) {
-    write(fetch<width>(table, greatest<Index>(from, 0), from < 0 ? 0 : count), out, to, count);
+    write(read<T, width>(table, greatest<Index>(from, 0), from < 0 ? 0 : count), out, to, count);
   });
 }
 

@@ -17,7 +17,7 @@ inline int column_of(int run) { return (run * blockDim.x + threadIdx.x) * 4; }
 
 // Zeros if it is absent.
 template <class T>
-inline Pack<T, 4> fetch_run(const T* data, Index start, int run, int width) {
+inline Stored<T, 4> fetch_run(const T* data, Index start, int run, int width) {
   return fetch<4>(data, start + column_of(run), data ? width - column_of(run) : 0);
 }
 
@@ -30,17 +30,17 @@ template <int runs, class In, class Weight, class Bias, class Residual, class Ou
 __global__ void norm(Dropout dropout, const In* input, const Weight* weight, const Bias* bias, const Residual* residual,
                      Out* output, Out* total, Statistics* statistics, int width, Index centred, double epsilon) {
   const Index start = Index(blockIdx.x) * width;
-  const Dropout::Row mask = dropout.row(blockIdx.x);
   Four values[runs];
-  Pack<Weight, 4> weights[runs];
-  Pack<Bias, 4> biases[runs];
+  Stored<Weight, 4> weights[runs];
+  Stored<Bias, 4> biases[runs];
   float sum = 0, squares = 0;
   WHERRY_EACH(run, runs) {
     const auto own = fetch_run(input, start, run, width);
     const auto skipped = fetch_run(residual, start, run, width);
     weights[run] = fetch_run(weight, 0, run, width), biases[run] = fetch_run(bias, 0, run, width);
-    values[run] = cast_all<float>(own);
+    values[run] = cast_all<float, 4>(own);
     if (residual) {
+      const Dropout::Row mask = dropout.row(blockIdx.x);
       WHERRY_EACH(i, 4) {
         if (dropout) values[run][i] *= dropout.factor(mask, column_of(run) + i);
         values[run][i] = cast<float>(cast<Out>(values[run][i] + cast<float>(skipped[i])));  // as backward will see it
@@ -71,13 +71,13 @@ __global__ void norm_backward(Dropout dropout, const Out* grad, const Out* grad_
                               const Weight* weight, const Statistics* statistics, In* for_input, Residual* for_residual,
                               float* partial, Index rows, int width, Index centred) {
   Four weights[runs], for_weight[runs] = {}, for_bias[runs] = {};
-  WHERRY_EACH(run, runs) weights[run] = weight ? cast_all<float>(fetch_run(weight, 0, run, width)) : Four{1, 1, 1, 1};
+  WHERRY_EACH(run, runs)
+  weights[run] = weight ? cast_all<float, 4>(fetch_run(weight, 0, run, width)) : Four{1, 1, 1, 1};
   for (Index row = blockIdx.x; row < rows; row += gridDim.x) {
     const Index start = row * width;
     const Statistics own = statistics[row];
-    const Dropout::Row mask = dropout.row(row);
     Four normal[runs], scaled[runs];
-    Pack<Out, 4> more[runs];
+    Stored<Out, 4> more[runs];
     float sums[2] = {};
     WHERRY_EACH(run, runs) {
       const auto gradients = fetch_run(grad, start, run, width), values = fetch_run(total, start, run, width);
@@ -89,6 +89,7 @@ __global__ void norm_backward(Dropout dropout, const Out* grad, const Out* grad_
         sums[0] += scaled[run][i], sums[1] += scaled[run][i] * x;
       }
     }
+    const Dropout::Row mask = dropout.row(row);
     block_fold(sums, Plus());
     const float shift = centred ? sums[0] / width : 0, slope = sums[1] / width;
     WHERRY_EACH(run, runs) {

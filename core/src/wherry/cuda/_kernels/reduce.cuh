@@ -7,16 +7,23 @@
 
 namespace wherry {
 
+template <int width>
+constexpr int kAtOnce = width > 1 ? 4 : 1;  // loads in flight
+
 // For inner = 1. The threads along x share a row.
 template <class Formula, class C, int width, class In, class Out>
 __global__ void reduce_rows(Formula formula, Any neutral, In in, Out out, Index rows, Index length, Index stretch) {
   const Index row = Index(blockIdx.x) * blockDim.y + threadIdx.y;
   const Index end = row < rows ? least(length, (blockIdx.y + 1) * stretch) : 0;
   C total = neutral.get<C>();
-#pragma unroll 4
-  for (Index at = blockIdx.y * stretch + threadIdx.x * width; at < end; at += blockDim.x * width) {
-    const auto values = read<C, width>(in, row * length + at, end - at);
-    WHERRY_EACH(i, width) if (i < end - at) total = formula(total, values[i]);
+  const Index step = blockDim.x * width;
+  for (Index at = blockIdx.y * stretch + threadIdx.x * width; at < end; at += kAtOnce<width> * step) {
+    decltype(start_reading<C, width>(in, 0, 0)) values[kAtOnce<width>];
+    WHERRY_EACH(k, kAtOnce<width>)
+    values[k] = start_reading<C, width>(in, row * length + at + k * step, end - at - k * step);
+    WHERRY_EACH(k, kAtOnce<width>) WHERRY_EACH(i, width) {
+      if (at + k * step + i < end) total = formula(total, cast<C>(values[k][i]));
+    }
   }
   total = tree_fold<1024>(total, threadIdx.x, blockDim.x, 1, formula);
   if (threadIdx.x == 0 && row < rows) write(Pack<C, 1>{total}, out, row * gridDim.y + blockIdx.y, 1);
@@ -33,9 +40,14 @@ __global__ void reduce_columns(Formula formula, Any neutral, In in, Out out, Ind
     return a;
   };
   auto totals = read<C, width>(Constant{neutral}, 0, 0);
-#pragma unroll 8
-  for (Index row = blockIdx.y * stretch + threadIdx.y; row < end; row += blockDim.y) {
-    totals = combine(totals, read<C, width>(in, (plane * length + row) * inner + column, inner - column));
+  for (Index first = blockIdx.y * stretch + threadIdx.y; first < end; first += kAtOnce<width> * blockDim.y) {
+    decltype(start_reading<C, width>(in, 0, 0)) values[kAtOnce<width>];
+    WHERRY_EACH(k, kAtOnce<width>) {
+      const Index row = first + k * blockDim.y;
+      values[k] = start_reading<C, width>(in, (plane * length + row) * inner + column, row < end ? inner - column : 0);
+    }
+    WHERRY_EACH(k, kAtOnce<width>)
+    if (first + k * blockDim.y < end) totals = combine(totals, cast_all<C, width>(values[k]));
   }
   totals = tree_fold<512>(totals, threadIdx.y, blockDim.y, blockDim.x, combine);
   if (threadIdx.y == 0 && plane < outer) {

@@ -42,7 +42,7 @@ struct Tile {
       if (is_whole<T, kRun>(at, count, 1)) {
         start_copy(from(row).data + column, at);
       } else {
-        *reinterpret_cast<Pack<T, kRun>*>(from(row).data + column) = fetch<kRun>(at, 0, count);
+        *reinterpret_cast<Stored<T, kRun>*>(from(row).data + column) = fetch<kRun>(at, 0, count);
       }
     }
   }

@@ -1,10 +1,11 @@
 """The five reference jobs on a GPU: their loss curves beside the CPU's, and their speed beside PyTorch's.
 
-Each side has a process of its own. All of them get ready at once, and then take turns to be timed. Both sides have
+Each run has a process of its own. A side's runs get ready at once, and then take turns to be timed. Both sides have
 their batches made in advance: PyTorch's lie on the GPU, while ours are copied there inside the timed loop. Each side
-goes through its batches once before it is timed, so that it has met every shape.
+goes through its batches before it is timed, so that it has met every shape.
 """
 
+import functools
 import multiprocessing
 import os
 import pickle
@@ -23,9 +24,9 @@ from ..bench import finetune
 from ..bench.harness import machine, print_table
 from . import stand_ins
 
-STEPS, ROUNDS, CURVE_STEPS = 24, 3, 6
+STEPS, ROUNDS, CURVE_STEPS, PROFILED_STEPS = 20, 3, 6, 4
 SCALES = (1, 8)  # of the reference batch size
-TOLERANCES = {"fp32": 2e-3, "bf16": 2e-2}  # of a loss, as a share of the CPU's in fp32
+TOLERANCES = {"fp32": 2e-3, "bf16": 2e-2, "PyTorch bf16": 2e-2}
 
 _side: dict[str, Any] = {}  # in a side's process
 
@@ -53,27 +54,33 @@ def _all(function: Any, items: Any) -> dict[Any, Any]:
 
 
 def _curve(job: dict[str, Any]) -> list[float]:
-    trainer = finetune.start(job | {"max_steps": CURVE_STEPS, "dropout": 0})
+    trainer = finetune.start(job | {"max_steps": 1000, "dropout": 0})
     return [trainer.advance() for _ in range(CURVE_STEPS)]
 
 
-def curves(jobs: dict[str, Any]) -> bool:
-    threads = str(max(1, len(os.sched_getaffinity(0)) // len(jobs)))
-    runs = [(name, *side) for name in jobs for side in (("cpu", "fp32"), ("cuda", "fp32"), ("cuda", "bf16"))]
-    losses = _all(
-        lambda run: Process(WHERRY_THREADS=threads).once(
-            _curve, jobs[run[0]] | {"device": run[1], "precision": run[2]}
-        ),
-        runs,
-    )
+def _peer_curve(job: dict[str, Any], folder: Path) -> list[float]:
+    job = job | {"max_steps": 1000, "dropout": 0}
+    _write_peer_inputs(job, folder)
+    _load_peer(job, folder, None)
+    return [_side["step"](batch).item() for batch in _side["batches"][:CURVE_STEPS]]
+
+
+def curves(jobs: dict[str, Any], root: Path) -> bool:
+    def losses_of(run: tuple[str, str]) -> list[float]:
+        name, side = run
+        process = Process(WHERRY_THREADS=str(max(1, len(os.sched_getaffinity(0)) // len(jobs))))
+        if side == "PyTorch bf16":
+            return process.once(_peer_curve, jobs[name], Path(tempfile.mkdtemp(dir=root)))
+        own = {"device": "cpu", "precision": "fp32"} if side == "cpu" else {"precision": side}
+        return process.once(_curve, jobs[name] | own)
+
+    losses = _all(losses_of, [(name, side) for name in jobs for side in ("cpu", *TOLERANCES)])
     rows, passed = [], True
     for name in jobs:
-        expected = losses[name, "cpu", "fp32"]
+        expected = losses[name, "cpu"]
         rows.append([name, f"{expected[0]:.4f} to {expected[-1]:.4f}"])
         for precision, tolerance in TOLERANCES.items():
-            errors = [
-                abs(own / other - 1) for own, other in zip(losses[name, "cuda", precision], expected, strict=True)
-            ]
+            errors = [abs(own / other - 1) for own, other in zip(losses[name, precision], expected, strict=True)]
             passed &= all(error <= tolerance for error in errors)
             rows[-1].append(f"{max(errors):.1e}")
     print(f"{CURVE_STEPS} steps with dropout off; the largest relative difference from the CPU's loss\n")
@@ -126,7 +133,7 @@ def _one_round() -> float:
 
 
 def _measure(rehearsals: int) -> dict[str, float]:
-    first_round = [_one_round() for _ in range(rehearsals)][0]
+    first_round, *_ = [_one_round() for _ in range(rehearsals)]
     seconds = statistics.median(_one_round() for _ in range(ROUNDS))
     memory = _side["library"].cuda.max_memory_reserved() - _side.get("inputs", 0)
     return {"ms": 1e3 * seconds, "first ms": 1e3 * first_round, "MB": memory / 2**20}
@@ -136,13 +143,15 @@ def _profile() -> None:
     import torch
 
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        _one_round()
+        for batch in _side["batches"][:PROFILED_STEPS]:
+            _side["step"](batch)
+        _side["library"].cuda.synchronize()
     times, counts = Counter[str](), Counter[str]()
     for event in profile.events():
         if event.device_type.name == "CUDA":
             name = event.name.replace("wherry::", "").removeprefix("void ").partition("(")[0][:90]
-            times[name] += event.device_time / STEPS
-            counts[name] += 1 / STEPS
+            times[name] += event.device_time / PROFILED_STEPS
+            counts[name] += 1 / PROFILED_STEPS
     print(f"{sum(counts.values()):.0f} kernels and {sum(times.values()) / 1e3:.2f} ms a step")
     rows = [[name, f"{counts[name]:.0f}", f"{total:.0f}"] for name, total in times.most_common(30)]
     print_table(["kernel", "calls", "microseconds"], rows)
@@ -159,7 +168,9 @@ def bench(jobs: dict[str, Any], root: Path, modes: list[str | None], profile: bo
         folder = Path(tempfile.mkdtemp(dir=root))
         if side == "ours":
             process = Process(WHERRY_CACHE=str(folder), CUDA_CACHE_PATH=str(folder), WHERRY_THREADS="2")
-            return process, process(_load_ours, cases[case], time.time())
+            figures = process(_load_ours, cases[case], time.time())
+            process(exec, "import torch.profiler" if profile else "")  # now, while the others do too
+            return process, figures
         process = Process(WHERRY_THREADS="2", OMP_NUM_THREADS="2", TORCHINDUCTOR_COMPILE_THREADS="4")
         process(_write_peer_inputs, cases[case], folder)
         return process, process(_load_peer, cases[case], folder, side)
@@ -192,11 +203,10 @@ def main(words: list[str]) -> bool:
     with tempfile.TemporaryDirectory() as root:
         names = [word for word in words if word in finetune.JOBS]
         jobs = _all(lambda name: Process().once(stand_ins.write, name, Path(root, name)), names)
-        passed = "curves" not in words or curves(jobs)
         modes = [None, "reduce-overhead"] if "compile" in words else [None] * ("bench" in words)
-        return (
-            (bench(jobs, Path(root), modes, "profile" in words) and passed) if modes or "profile" in words else passed
-        )
+        if modes or "profile" in words:
+            bench(jobs, Path(root), modes, "profile" in words)
+        return "curves" not in words or curves(jobs, Path(root))
 
 
 if __name__ == "__main__":

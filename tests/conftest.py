@@ -53,6 +53,13 @@ def _using(instruction_set):
 
 
 @pytest.fixture(autouse=True)
+def _gpu_only_when_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr(wy.cuda, "unavailable_reason", lambda: "this test is for the CPU")
+
+
+@pytest.fixture(autouse=True)
 def _seeded():
     wy.manual_seed(0)
 

@@ -48,7 +48,8 @@ def driver() -> Library:
         raise Unavailable(f"the NVIDIA driver is for CUDA {version // 1000}; update it to release 580 or later")
     if not cuda.get("cuDeviceGetCount"):
         raise Unavailable(none)
-    library("nvrtc")
+    for needed in ("nvrtc", "cublasLt"):
+        library(needed)
     set_context, copy, launch = map(cuda.address, ("cuCtxSetCurrent", "cuMemcpyAsync", "cuLaunchKernel"))
     _native.gpu_set_driver(set_context, copy, launch, refuse)
     return cuda

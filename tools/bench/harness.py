@@ -29,13 +29,15 @@ def isolated(function: Callable[..., Any], environment: dict[str, str] | None = 
     return json.loads(finished.stdout.splitlines()[-1])
 
 
-def best_time(function: Callable[[], Any], seconds: float = 0.25, rounds: int = 7) -> float:
-    """Seconds a call, in the fastest of several rounds."""
+def best_time(function: Callable[[], Any], seconds: float = 0.25, rounds: int = 7, wait: Any = None) -> float:
+    """Seconds a call, in the fastest of several rounds. `wait` ends each round, for a device that runs behind."""
 
     def timed(calls: int) -> float:
         start = time.perf_counter()
         for _ in range(calls):
             function()
+        if wait:
+            wait()
         return (time.perf_counter() - start) / calls
 
     timed(1)

@@ -64,12 +64,18 @@ def finetune(
     lora_rank: Annotated[int | None, _memory("Train LoRA adapters of this rank in place of the weights.")] = None,
     lora_alpha: Annotated[float | None, _memory("Adapters are scaled by this over the rank.", "the rank")] = None,
     freeze_layers: Annotated[int | None, _memory("Leave the embeddings and this many layers as they are.")] = None,
-    checkpoint_activations: Annotated[bool | None, _memory("Compute each layer twice, and keep less.")] = None,
+    checkpoint_activations: Annotated[
+        bool | None, _memory("Compute each layer twice.", False, "--checkpoint-activations")
+    ] = None,
     eval_every: Annotated[int | None, _watching("Steps between evaluations.", "an epoch, if they are needed")] = None,
-    keep_best: Annotated[bool | None, _watching("Export the weights that scored best, not the last.")] = None,
+    keep_best: Annotated[
+        bool | None, _watching("Export the weights that scored best, not the last.", False, "--keep-best")
+    ] = None,
     patience: Annotated[int | None, _watching("Stop after this many evaluations with no gain; keep the best.")] = None,
     save_every: Annotated[int | None, _watching("Steps between checkpoints.", "5 minutes")] = None,
-    tensorboard: Annotated[bool | None, _watching("Write event files into the output folder.")] = None,
+    tensorboard: Annotated[
+        bool | None, _watching("Write event files into the output folder.", False, "--tensorboard")
+    ] = None,
     precision: Annotated[str | None, _PRECISION] = None,
     device: Annotated[str | None, _DEVICE] = None,
     text_column: TextColumn = None,

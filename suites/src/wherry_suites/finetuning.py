@@ -17,7 +17,7 @@ from .tasks import TASKS, task_named
 from .training import loop
 from .training.folder import OutputFolder
 from .training.monitor import Callback, Monitor
-from .training.progress import Reporter, describe_scores, duration
+from .training.progress import Reporter, describe_scores, duration, speed
 from .training.tensorboard import event_files
 from .training.trainer import Trainer
 from .zoo import Pretrained
@@ -94,9 +94,9 @@ def finetune(
         metrics = scores | {"train": figures}
         folder.finish(metrics)
 
-    speed = f"{duration(figures['seconds'])} at {figures['rows_per_s']:.0f} rows/s"
+    pace = f"{duration(figures['seconds'])} at {speed(figures['rows_per_s'])}"
     skipped = f", {figures['skipped_steps']} of them skipped" if figures["skipped_steps"] else ""
-    reporter.say("trained", f"{figures['steps']} steps{skipped} in {speed}, to a loss of {figures['loss']:.4f}")
+    reporter.say("trained", f"{figures['steps']} steps{skipped} in {pace}, to a loss of {figures['loss']:.4f}")
     if scores:
         reporter.say("scores", describe_scores(scores))
     reporter.say("saved", str(folder.path))

@@ -180,6 +180,8 @@ class TokenClassification(Classifier):
                 counts.append(len(words))
         columns = {name: writer.finish() for name, writer in writers.items()}
         summary = f"{len(counts):,} rows, {sum(counts):,} words, {len(self.labels):,} tags"
+        if all(map(str.isdigit, self.labels.names)):
+            summary += " (numbers, so each word is scored alone; for entities give names such as B-PER)"
         if long := np.count_nonzero(columns["pieces"].lengths > 1):
             summary += f", {long:,} rows in several windows of --max-length {self.max_length}"
         return Examples(columns, columns["ids"].lengths, summary, np.array(counts), self.labels.names)

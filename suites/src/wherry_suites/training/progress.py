@@ -23,6 +23,10 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
 
 
+def speed(rows_per_s: float) -> str:
+    return f"{rows_per_s:.{0 if rows_per_s >= 10 else 2}f} rows/s"
+
+
 def mean_of_finite(losses: list[float]) -> float:
     finite = [loss for loss in losses if not math.isnan(loss)]
     return sum(finite) / len(finite) if finite else math.nan
@@ -73,7 +77,7 @@ class Reporter:
         left = (total - step) * recent_seconds / len(self._recent)
         place = f"{step}/{total}  epoch {step / trainer.steps_per_epoch:.1f}"
         loss = mean_of_finite(losses[-_WINDOW:])
-        status = f"loss {loss:.4f}  {recent_rows / recent_seconds:.0f} rows/s  {duration(left)} left"
+        status = f"loss {loss:.4f}  {speed(recent_rows / recent_seconds)}  {duration(left)} left"
         if not self._bar.disable:
             self._bar.update(self._task, completed=step, description=f"{'step':<8} {place}", status=status)
         elif step == total or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:

@@ -120,6 +120,15 @@ def test_batch_norm(dtype, shape, adds, relu):
 
 
 @floats
+def test_a_residual_branch_adds_into_the_gradient_of_its_input(dtype):
+    def block(x, first, second):
+        x = F.conv2d(x, first)
+        return F.batch_norm(F.conv2d(x, second), None, None, training=True, residual=x, relu=True)
+
+    agree(block, normal(3, 8, 5, 5, dtype=dtype), *(normal(8, 8, 1, 1, dtype=dtype) / 3 for _ in range(2)), slack=4)
+
+
+@floats
 def test_pooling(dtype):
     def pool(x):
         return F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3), F.interpolate(x, (5, 14), mode="bilinear")

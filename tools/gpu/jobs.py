@@ -1,20 +1,23 @@
 """The five reference jobs on a GPU: their loss curves beside the CPU's, and their speed beside PyTorch's.
 
-Each run has a process of its own. A side's runs get ready at once, and then take turns to be timed. Both sides have
-their batches made in advance: PyTorch's lie on the GPU, while ours are copied there inside the timed loop. Each side
-goes through its batches before it is timed, so that it has met every shape.
+Each run has a process of its own. A side's runs get ready at once, and each is timed with the others paused. Both
+sides have their batches made in advance: PyTorch's lie on the GPU, while ours are copied there inside the timed loop.
+Each side goes through its batches before it is timed, so that it has met every shape.
 """
 
-import functools
 import multiprocessing
 import os
 import pickle
+import signal
 import statistics
 import sys
 import tempfile
 import time
+import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +38,7 @@ class Process:
     def __init__(self, **environment: str) -> None:
         context = multiprocessing.get_context("spawn")
         self.pool = ProcessPoolExecutor(1, context, _set_environment, (environment,))
+        self.launched, self.id = time.time(), self.pool.submit(os.getpid)
 
     def __call__(self, function: Any, *arguments: Any) -> Any:
         return self.pool.submit(function, *arguments).result()
@@ -46,6 +50,18 @@ class Process:
 
 def _set_environment(environment: dict[str, str]) -> None:
     os.environ.update(environment)
+
+
+@contextmanager
+def _paused(processes: Iterable[Process]) -> Iterator[None]:
+    ids = [process.id.result() for process in processes]
+    try:
+        for own in ids:
+            os.kill(own, signal.SIGSTOP)
+        yield
+    finally:
+        for own in ids:
+            os.kill(own, signal.SIGCONT)
 
 
 def _all(function: Any, items: Any) -> dict[Any, Any]:
@@ -119,7 +135,11 @@ def _load_peer(job: dict[str, Any], folder: Path, mode: str | None) -> dict[str,
     batches = [finetune.peer_tensors(batch, "cuda") for batch in pickle.loads((folder / "batches").read_bytes())]
     _side.update(library=torch, batches=batches, inputs=torch.cuda.memory_reserved())
     _side["step"] = finetune.peer_step(job, str(folder), mode)
-    for batch in batches[:3] if mode else ():  # it compiles for one shape, and then for any
+    if mode and "attention_mask" in batches[0]:  # or it would compile for one length first, and then for any
+        for tensor in batches[0].values():
+            if tensor.ndim == 2:
+                torch._dynamo.maybe_mark_dynamic(tensor, 1)
+    for batch in batches[:2] if mode else ():
         _side["step"](batch)
     return {}
 
@@ -164,28 +184,36 @@ def bench(jobs: dict[str, Any], root: Path, modes: list[str | None], profile: bo
         for name, job in jobs.items()
     }
 
-    def load(case: Any, side: str | None) -> tuple[Process, dict[str, float]]:
+    def load(process: Process, case: Any, side: str | None) -> dict[str, float]:
         folder = Path(tempfile.mkdtemp(dir=root))
-        if side == "ours":
-            process = Process(WHERRY_CACHE=str(folder), CUDA_CACHE_PATH=str(folder), WHERRY_THREADS="2")
-            figures = process(_load_ours, cases[case], time.time())
-            process(exec, "import torch.profiler" if profile else "")  # now, while the others do too
-            return process, figures
-        process = Process(WHERRY_THREADS="2", OMP_NUM_THREADS="2", TORCHINDUCTOR_COMPILE_THREADS="4")
-        process(_write_peer_inputs, cases[case], folder)
-        return process, process(_load_peer, cases[case], folder, side)
+        if side != "ours":
+            process(_write_peer_inputs, cases[case], folder)
+            return process(_load_peer, cases[case], folder, side)
+        process(_set_environment, {"WHERRY_CACHE": str(folder), "CUDA_CACHE_PATH": str(folder)})
+        figures = process(_load_ours, cases[case], process.launched)
+        process(exec, "import torch.profiler" if profile else "")  # now, while the others do too
+        return figures
 
     results: dict[Any, dict[str, float]] = {}
     for side in ("ours", *modes):
-        loaded = _all(functools.partial(load, side=side), cases)
-        for case in sorted(cases, key=lambda case: case[0] == "lora"):  # it needs the memory that the others give up
-            process, figures = loaded[case]
-            with process.pool:
-                # Compiled, PyTorch warms each shape up and then records it.
-                results[case, side] = figures | process(_measure, 1 if side in ("ours", None) else 2)
-                print(*case, side or "eager", {name: round(x, 2) for name, x in results[case, side].items()})
-                if profile and side == "ours":
-                    process(_profile)
+        threads = {"WHERRY_THREADS": "2", "OMP_NUM_THREADS": "2", "TORCHINDUCTOR_COMPILE_THREADS": "4"}
+        processes = {case: Process(**threads) for case in cases}
+        with ThreadPoolExecutor(len(cases)) as pool:
+            loads = {pool.submit(load, processes[case], case, side): case for case in cases}
+            if side in ("ours", None):
+                wait(loads)
+            for loaded in as_completed(loads):
+                case = loads[loaded]
+                with (process := processes.pop(case)).pool, _paused(processes.values()):
+                    try:  # compiled, PyTorch warms each shape up and then records it
+                        results[case, side] = loaded.result() | process(_measure, 1 if side in ("ours", None) else 2)
+                        print(*case, side or "eager", {name: round(x, 2) for name, x in results[case, side].items()})
+                        if profile and side == "ours":
+                            process(_profile)
+                    except Exception:
+                        traceback.print_exc()
+    if len(results) < len(cases) * (1 + len(modes)):
+        raise SystemExit("some runs failed")
 
     rows = []
     for case, job in cases.items():

@@ -241,9 +241,10 @@ class Pass {
       const size_t count = derivative.sources.size();
       for (size_t i = 0; i < count; ++i) {
         const Source& source = derivative.sources[i];
-        if (source.kind == Source::Into) turn.emplace(slots_of(node, source.index).first->edge.node.get());
+        const bool lends = source.kind == Source::Into || source.kind == Source::IntoDense;
+        if (lends) turn.emplace(slots_of(node, source.index).first->edge.node.get());
         stack[i] = (owners[i] = fetch(source, derivative, visit)).get();
-        if (source.kind == Source::Into) lent = stack[i];
+        if (lends) lent = stack[i];
       }
       result = checked(PyObject_Vectorcall(derivative.function.get(), stack, count, nullptr));
       if (result.get() == lent) return;
@@ -327,7 +328,8 @@ class Pass {
         return unpack(node, slot, has_gradient ? Edge{&node, source.index} : Edge{});
       }
       case Source::Into:
-        return object_from(accumulated(slots_of(node, source.index).first->edge));
+      case Source::IntoDense:
+        return object_from(accumulated(slots_of(node, source.index).first->edge, source.kind == Source::IntoDense));
       case Source::Needs:
         return tuple_of(derivative.targets.size(), [&](size_t i) {
           return for_parameter(node, derivative.targets[i],
@@ -353,11 +355,11 @@ class Pass {
   }
 
   // The tensor to which a gradient along this edge can be added directly, if there is one.
-  Ref<Tensor> accumulated(const Edge& edge) {
+  Ref<Tensor> accumulated(const Edge& edge, bool any_order) {
     Visit* visit = find(edge);
     if (!visit || create_graph_) return {};
     Tensor* total = visit->gradients[edge.output].get();
-    if (total) return is_private(*total) && total->array.layout->contiguous ? total : nullptr;
+    if (total) return is_private(*total) && (any_order || total->array.layout->contiguous) ? total : nullptr;
     Tensor* leaf = fills_leaves_ ? leaf_of(*visit) : nullptr;
     if (leaf) touch(as_object(leaf), "grad", false);
     if (!leaf || !leaf->requires_grad || leaf->hooks || !leaf->grad) return {};

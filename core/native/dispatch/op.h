@@ -35,8 +35,9 @@ struct Source {
     Argument,
     Layout,  // of argument `index`, which is then not kept alive
     Output,
-    Into,   // the gradient of argument `index` so far, if the derivative may add to it in place
-    Needs,  // for each target, whether its gradient is wanted
+    Into,       // the gradient of argument `index` so far, if the derivative may add to it in place
+    Needs,      // for each target, whether its gradient is wanted
+    IntoDense,  // as Into, in any order of the dimensions
   } kind;
   int index;
 };

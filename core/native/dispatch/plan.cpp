@@ -158,6 +158,7 @@ void count_write(Storage& storage, const std::string& writer) {
   if (storage.original) fail(PyExc_RuntimeError, writer + ": this view had to be a read-only copy; use reshape");
   if (storage.read_only) fail(PyExc_RuntimeError, writer + ": the tensor's memory is read-only");
   ++storage.version;
+  if (storage.prepared) storage.prepared->copy = {};
 }
 
 Plan* plan_from_capsule(PyObject* capsule) {

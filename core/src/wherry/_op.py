@@ -18,6 +18,7 @@ A derivative's parameter names say what it is given, and so what the tape keeps 
     NAME_layout     only the layout of an argument
     needs           for each of its targets, whether a gradient is wanted
     into            the target's gradient so far, or None; add to it in place and return it, or return a new tensor
+    into_dense      the same, but it may lie in any order, where `into` is contiguous
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # The same orders as in native/dispatch/op.h.
 Role = enum.IntEnum("Role", ["TENSOR", "OPTIONAL_TENSOR", "OPERAND", "TENSORS", "ATTRIBUTE", "OPAQUE"], start=0)
-_GRADIENT, _GRADIENTS, _ARGUMENT, _LAYOUT, _OUTPUT, _INTO, _NEEDS = range(7)
+_GRADIENT, _GRADIENTS, _ARGUMENT, _LAYOUT, _OUTPUT, _INTO, _NEEDS, _INTO_DENSE = range(8)
 
 _ROLES = {
     "Layout": Role.TENSOR,
@@ -103,7 +104,7 @@ class Op(_native.OpBase):
         """Declares a function that returns the gradients of these parameters, as a tuple if there are several."""
         indices = {parameter.name: index for index, parameter in enumerate(self.parameters)}
         sources = {"grad": (_GRADIENT, 0), "grads": (_GRADIENTS, 0), "needs": (_NEEDS, 0)}
-        sources["into"] = (_INTO, indices[targets[0]])
+        sources |= {"into": (_INTO, indices[targets[0]]), "into_dense": (_INTO_DENSE, indices[targets[0]])}
         for index, name in enumerate(self.outputs):
             sources |= {name: (_OUTPUT, index), f"grad_{name}": (_GRADIENT, index)}
         for name, index in indices.items():

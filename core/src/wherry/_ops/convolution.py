@@ -19,7 +19,7 @@ from ..autograd._engine import pull_back
 from .contractions import einsum
 from .copies import zeros_beside
 from .joins import pad_with
-from .products import lowered, precision_of
+from .products import add_product_, lowered, precision_of
 
 _PARTIAL_SUMS = 1 << 20  # elements, over all slabs of a weight's gradient
 
@@ -156,10 +156,19 @@ def _for_weight(image: Tensor, grad: Tensor, weight: Layout, sliding: Any, group
     return sums[0] if len(sums) == 1 else sums.sum(0)
 
 
+@convolve.derivative("image")
+def _(grad: Tensor, weight: Tensor, image_layout: Layout, sliding: Any, groups: int, into_dense: Any) -> Any:
+    """Where a residual branch starts with a window of one pixel, its product adds into the other's gradient."""
+    is_product = (weight.shape[2:], *sliding[:2], groups) == ((1, 1), (1, 1), (0, 0), 1)
+    if is_product and into_dense is not None and into_dense.dtype is grad.dtype is not float64:
+        total = into_dense.permute(0, 2, 3, 1)
+        if total.is_contiguous():
+            add_product_(grad.permute(0, 2, 3, 1), weight[:, :, 0, 0], total, grad.dtype)
+            return into_dense
+    return convolve_back(grad, weight, image_layout.shape, sliding, groups, grad.dtype)
+
+
 convolve.derive(
-    image=lambda grad, weight, image_layout, sliding, groups: convolve_back(
-        grad, weight, image_layout.shape, sliding, groups, grad.dtype
-    ),
     weight=lambda grad, image, weight_layout, sliding, groups: _for_weight(
         image, grad, weight_layout, sliding, groups, grad.dtype
     ),

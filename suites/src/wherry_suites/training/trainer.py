@@ -200,6 +200,8 @@ class Trainer:
         with wy.enable_grad():
             loss = self._within_memory(self._begin_step, self.rows_at(self.step) if rows is None else rows)
         if loss is None:
+            if not self._replay:
+                wy.cuda.empty_cache()  # or the optimizer's state would be scattered over it, and pin it
             loss = self._run(self._update, self._rate(), self._replay)
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate_at(self.step)

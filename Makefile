@@ -10,8 +10,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: install demo test lint format clean
 
-install: .venv/.core .venv/.suites
-	@$(BIN)/python -m compileall -q core/src suites/src
+install: .venv/.core .venv/.distributed .venv/.suites
+	@$(BIN)/python -m compileall -q core/src distributed/src suites/src
 
 demo: install
 	$(BIN)/wherry finetune text-classification --model sentence-transformers/all-MiniLM-L6-v2 \
@@ -54,6 +54,10 @@ clean:
 	$(PIP) --no-build-isolation --editable core -Cbuild-dir=../build/core -Ccmake.define.WHERRY_EMULATE=ON
 	@touch $@
 
-.venv/.suites: suites/pyproject.toml | .venv/.core
+.venv/.distributed: distributed/pyproject.toml | .venv/.core
+	$(PIP) --no-build-isolation --editable distributed
+	@touch $@
+
+.venv/.suites: suites/pyproject.toml | .venv/.distributed
 	$(PIP) --no-build-isolation --editable suites
 	@touch $@

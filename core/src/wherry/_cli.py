@@ -2,8 +2,9 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,7 +29,22 @@ def main() -> None:
     commands = entry_points(group="wherry.commands")
     chosen = [command for command in commands if command.name in sys.argv[1:2]]
     for command in chosen or commands:  # only the one that will run is imported
-        app.command(command.name)(command.load())
+        _add(app, command.load(), command.name)
+    _run(app)
+
+
+def run(command: Callable[..., Any]) -> None:
+    """One sub-command as a program of its own."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    _add(app, command)
+    _run(app)
+
+
+def _add(app: typer.Typer, command: Callable[..., Any], name: str | None = None) -> None:
+    app.command(name, context_settings=getattr(command, "context_settings", None))(command)
+
+
+def _run(app: typer.Typer) -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # results are JSON, whatever the locale
     try:
         app(prog_name="wherry")

@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Writing files so that a crash or a full disk never leaves half of one, and reading parts of large ones."""
 
 import json
 import os
@@ -8,6 +8,11 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL_SUFFIX = ".partial"
+
+_DTYPES = {
+    "BOOL": "bool", "U8": "uint8", "I8": "int8", "I32": "int32", "I64": "int64",
+    "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64", "C64": "complex64",
+}  # fmt: skip
 
 
 @contextmanager
@@ -43,6 +48,30 @@ def write_safetensors(path: str | os.PathLike[str], arrays: dict[str, Any], meta
             safetensors.numpy.save_file(arrays, temporary, metadata)
         except safetensors.SafetensorError as error:
             raise OSError(f"could not write {path}: {error}") from None
+
+
+def map_safetensors(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A file's arrays, of which only what is used is ever read. Writing to them leaves the file as it is."""
+    import numpy as np
+    import safetensors
+
+    from ._dtypes import dtype_named
+
+    with Path(path).open("rb") as file:
+        try:
+            with safetensors.safe_open(path, "numpy"):  # it checks the header, but can only give copies
+                start = 8 + int.from_bytes(file.read(8), "little")
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
+        header, memory, arrays = json.loads(file.read(start - 8)), np.memmap(file, np.uint8, "c"), {}
+    header.pop("__metadata__", None)
+    for name, entry in header.items():
+        if entry["dtype"] not in _DTYPES:
+            raise ValueError(f"{name} in {path} is of the dtype {entry['dtype']}, which Wherry does not have")
+        first, last = entry["data_offsets"]
+        array = np.frombuffer(memory[start + first : start + last], dtype_named(_DTYPES[entry["dtype"]]).numpy)
+        arrays[name] = np.require(array, requirements="A").reshape(entry["shape"])
+    return arrays
 
 
 def _flush(path: Path) -> None:

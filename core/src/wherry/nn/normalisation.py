@@ -145,6 +145,7 @@ class _BatchNorm(_ChannelNorm):
     running_mean: Tensor
     running_var: Tensor
     num_batches_tracked: Tensor
+    normalise = staticmethod(F.batch_norm)  # replaced where the batch is spread over several ranks
 
     def __init__(
         self,
@@ -185,7 +186,7 @@ class _BatchNorm(_ChannelNorm):
         mean, variance = (
             (None, None) if self.training and not self.track_running_stats else (self.running_mean, self.running_var)
         )
-        return F.batch_norm(input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps)
+        return self.normalise(input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):

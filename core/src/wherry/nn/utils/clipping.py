@@ -49,8 +49,12 @@ def clipping_scale(norm: Tensor, max_norm: float) -> Any:
 def clip_grad_norm_(
     parameters: Tensors, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> Any:
+    parameters = _listed(parameters)
     gradients = _gradients(parameters)
-    norm = get_total_norm(gradients, norm_type, error_if_nonfinite)
+    # A parameter with a placement is a part of a model that several ranks hold, and the norm is that of the whole.
+    placement = vars(parameters[0]).get("placement") if parameters else None
+    parts = [placement.gradient_norm(parameters, float(norm_type))] if placement else gradients
+    norm = get_total_norm(parts, norm_type, error_if_nonfinite)
     scale = clipping_scale(norm, max_norm)
     for gradient in gradients:
         gradient.mul_(scale)

@@ -10,8 +10,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: install demo test lint format clean
 
-install: .venv/.core .venv/.distributed .venv/.suites
-	@$(BIN)/python -m compileall -q core/src distributed/src suites/src
+install: .venv/.core .venv/.distributed .venv/.suites .venv/.components
+	@$(BIN)/python -m compileall -q core/src distributed/src suites/src components/src
 
 demo: install
 	$(BIN)/wherry finetune text-classification --model sentence-transformers/all-MiniLM-L6-v2 \
@@ -60,4 +60,8 @@ clean:
 
 .venv/.suites: suites/pyproject.toml | .venv/.distributed
 	$(PIP) --no-build-isolation --editable suites
+	@touch $@
+
+.venv/.components: components/pyproject.toml | .venv/.suites
+	$(PIP) --no-build-isolation --editable components
 	@touch $@

@@ -55,6 +55,7 @@ def commands(part: str, jobs: list[str]) -> list[list[str]]:
                 str(min(len(os.sched_getaffinity(0)), 12)),
                 "tests/core",
                 "tests/gpu",
+                "tests/distributed/test_nccl.py",
                 "tests/suites/test_gpu.py",
             ]
         ]
@@ -78,7 +79,7 @@ def main(usage: str) -> None:
 
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
     if not _is_installed():
-        for layer in ("core", "suites"):
+        for layer in ("core", "distributed", "suites"):
             shutil.copytree(f"{layer}/src", SITE, dirs_exist_ok=True)
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")]))
     parts, failed = parts or usual, []

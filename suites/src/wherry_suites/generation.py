@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +68,12 @@ class Sampling:
         return weights / weights.sum()
 
 
+class Ending(NamedTuple):
+    prompt_tokens: int
+    new_tokens: int
+    cut: bool  # by the limit on tokens, and not by an end token or a stop string
+
+
 class _Continuation:
     """One prompt's new text. It holds back what may yet turn out to be a stop string or part of a character."""
 
@@ -76,7 +82,7 @@ class _Continuation:
         self._ids = [int(token) for token in prompt[-_CONTEXT:]]
         self._start = self._given = len(self._decode(self._ids))
         self.random = np.random.default_rng(None if sampling.seed is None else (sampling.seed, number))
-        self.ended = room == 0
+        self.ended, self.ending = room == 0, Ending(len(prompt), 0, True)  # were it to end now
 
     def add(self, token: int, is_end: bool) -> str:
         self._ids += [] if is_end else [token]
@@ -84,6 +90,7 @@ class _Continuation:
         text = self._decode(self._ids)
         stops = [place for stop in self._stops if (place := text.find(stop, self._start)) >= 0]
         self.ended = is_end or not self._room or bool(stops)
+        self.ending = Ending(self.ending.prompt_tokens, self.ending.new_tokens + 1, not (is_end or stops))
         end = min(stops, default=len(text))
         if not self.ended:
             text = text.rstrip("\ufffd")
@@ -125,6 +132,10 @@ class TextGenerator:
 
     def stream(self, prompts: Sequence[Any], sampling: Sampling) -> Iterator[tuple[int, str]]:
         """Pieces of new text, each with the number of its prompt. The prompts are token ids."""
+        return ((number, piece) for number, piece, _ in self.events(prompts, sampling) if piece)
+
+    def events(self, prompts: Sequence[Any], sampling: Sampling) -> Iterator[tuple[int, str, Ending | None]]:
+        """The same, but each prompt's last piece, which may be empty, comes with its ending."""
         lengths = np.array([len(prompt) for prompt in prompts], np.int64)
         limit = self.model.backbone.config.positions
         rooms = np.minimum(min(sampling.max_new_tokens, limit), limit - lengths)
@@ -141,8 +152,9 @@ class TextGenerator:
                     logits = self.model.logits(self.model.backbone.advance(batch, cache))
                 tokens = dict(zip(running, self._choose(logits, list(running.values()), sampling), strict=True))
                 for number, token in tokens.items():
-                    if piece := rows[number].add(token, token in self.ends):
-                        yield number, piece
+                    row = rows[number]
+                    if (piece := row.add(token, token in self.ends)) or row.ended:
+                        yield number, piece, row.ending if row.ended else None
                 ids = np.array([token for number, token in tokens.items() if not rows[number].ended])
                 counts = np.array([not row.ended for row in rows.values()], np.int64)
 

@@ -52,8 +52,8 @@ class _Region:
         self.reads = set(node.operands)
         self.operands = len(node.arguments) + 1  # at most
 
-    def take(self, node: Apply, users: list[Apply]) -> bool:
-        """Adds a node if it fits. `users` are those in this region."""
+    def take(self, node: Apply, users: list[Apply], leaves: bool) -> bool:
+        """Adds a node if it fits. `users` are those in this region; `leaves` says whether it has others."""
         if len(self.members) == _MOST_MEMBERS or self.operands + len(node.arguments) >= MOST_OPERANDS:
             return False
         span, whole = reduction_span(node), self.whole
@@ -65,7 +65,7 @@ class _Region:
         if span or own.shape == whole.shape:
             fits = (
                 own.shape == whole.shape
-                and (bool(span) or lies_as(own, whole))
+                and (bool(span) or not leaves or lies_as(own, whole))
                 and not (span in (Span.ALL, Span.COLUMNS) and users)
             )
         else:
@@ -115,7 +115,7 @@ def _gather(graph: Graph, users: dict[Node, list[Any]]) -> tuple[dict[Any, int],
             if (region := regions.get(place)) and (place == needed or region.shares_data_with(node)):
                 there = [user for user in users[node] if positions[user] == place]
                 inside = all(user in region.members for user in (users[node] if on_gpu else there))
-                if inside and region.take(node, there):
+                if inside and region.take(node, there, len(there) < len(users[node])):
                     positions[node] = place
                     break
         else:

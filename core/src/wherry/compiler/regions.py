@@ -162,7 +162,9 @@ class Region:
         self.graph = graph
         reductions = [node for node in graph.body if node.name in _FOLDS]
         others = [node.type for node in graph.body if node.name not in _FOLDS]
-        self.whole: Layout = max([*others, *(x.operands[0].type for x in reductions)], key=lambda x: (x.numel, x.ndim))
+        # The loop follows the memory order of its outputs.
+        orders = [*(x.type for x in graph.results if x not in reductions), *(x.operands[0].type for x in reductions)]
+        self.whole: Layout = max(orders, key=lambda x: (x.numel, x.ndim))
         self.span = reduction_span(reductions[0]) if reductions else None
         if not reductions and any(layout.shape != self.whole.shape for layout in others):
             self.span = Span.ROWS

@@ -46,8 +46,43 @@ Right right_block(const Product& product, Range columns, int64_t start, int64_t 
   return Right::packed(panels, format.words(depth));
 }
 
+// With a few slivers, a packed factor takes about as long to arrive from memory as to multiply. So its panels are used
+// one at a time, in the order in which they lie, and each sliver fetches its share of what comes next.
+void run_streaming(const Product& product, Left left, Range rows, Range columns) {
+  const Target& whole = product.target;
+  const Format format = product.format;
+  const int64_t words = format.words(product.depth), stretch = format.words(stretch_of(format, product.depth));
+  const int64_t stride = whole.values ? whole.stride : round_up(columns.count, 16);
+  thread_local Scratch scratch;
+  float* const sums =
+      whole.values ? whole.values + rows.first * stride + columns.first : scratch.take(rows.count * stride);
+  const int64_t step = divide_up(kTileColumns * sizeof(float), divide_up(rows.count, kTileRows));
+  for (int64_t column = 0; column < columns.count; column += kTileColumns) {
+    for (int64_t start = 0; start < words; start += stretch) {
+      const int64_t depth = std::min(stretch, words - start);
+      Right right = Right::packed(product.panels + (columns.first + column) * words + start * kTileColumns, words);
+      right.ahead = reinterpret_cast<const char*>(right.words + depth * kTileColumns), right.ahead_step = step;
+      Left sliver = left;
+      sliver.words += start * left.depth_stride;
+      for (int64_t row = 0; row < rows.count; row += kTileRows, sliver.words += left.sliver_stride) {
+        Target target = Target::accumulating(sums + row * stride + column, stride);
+        if (start == 0) target = whole.adding_from(rows.first + row, columns.first + column, target);
+        multiply(format.pairs, sliver, right, target, std::min<int64_t>(kTileRows, rows.count - row),
+                 std::min<int64_t>(kTileColumns, columns.count - column), depth);
+        right.ahead += step * depth;
+      }
+    }
+  }
+  for (int64_t row = 0; product.epilogue && row < rows.count; ++row) {
+    product.epilogue(rows.first + row, columns.first, sums + row * stride, columns.count);
+  }
+}
+
 // `left` starts at the block's first row.
 void run_block(const Product& product, Left left, Range rows, Range columns) {
+  const bool large = product.columns * product.depth > (1 << 16);
+  if (product.panels && large && rows.count > kTileRows && rows.count <= 8 * kTileRows)
+    return run_streaming(product, left, rows, columns);
   const Target& whole = product.target;
   const int64_t stretch = stretch_of(product.format, product.depth);
   const bool one_stretch = product.depth <= stretch;
@@ -56,7 +91,7 @@ void run_block(const Product& product, Left left, Range rows, Range columns) {
   float* const sums = whole.values ? whole.values + rows.first * stride + columns.first
                                    : scratch.take((one_stretch ? kTileRows : rows.count) * stride);
   // Reading a large factor where it lies would touch a page for each vector.
-  const bool few_rows = rows.count <= 2 * kTileRows && product.columns * product.depth <= (1 << 16);
+  const bool few_rows = rows.count <= 2 * kTileRows && !large;
 
   int64_t start = 0;
   do {
@@ -67,11 +102,7 @@ void run_block(const Product& product, Left left, Range rows, Range columns) {
     for (int64_t row = 0; row < rows.count; row += kTileRows, sliver.words += left.sliver_stride) {
       const int64_t height = std::min<int64_t>(kTileRows, rows.count - row);
       Target target = Target::accumulating(sums + (whole.values || !one_stretch ? row * stride : 0), stride);
-      if (start == 0) {
-        target.addend =
-            whole.addend ? whole.addend + (rows.first + row) * whole.addend_stride + columns.first : nullptr;
-        target.addend_stride = whole.addend_stride;
-      }
+      if (start == 0) target = whole.adding_from(rows.first + row, columns.first, target);
       multiply(product.format.pairs, sliver, right, target, height, columns.count, product.format.words(depth));
       if (!product.epilogue || start + depth < product.depth) continue;
       for (int64_t i = 0; i < height; ++i) {

@@ -27,6 +27,8 @@ struct Left {
 struct Right {
   const float* words;
   int64_t depth_stride, panel_stride;
+  const char* ahead = nullptr;  // memory to fetch meanwhile, so many bytes at each step of the depth
+  int64_t ahead_step = 0;
 
   static Right plain(const float* words, int64_t depth_stride) { return {words, depth_stride, kTileColumns}; }
   static Right packed(const float* words, int64_t depth) { return {words, kTileColumns, depth * kTileColumns}; }
@@ -37,6 +39,11 @@ struct Target {
   int64_t stride;
   const float* addend = nullptr;  // may be `values`; a stride of 0 makes it a bias
   int64_t addend_stride = 0;
+
+  // `part`, with this target's addend from that row and column on.
+  Target adding_from(int64_t row, int64_t column, Target part) const {
+    return {part.values, part.stride, addend ? addend + row * addend_stride + column : nullptr, addend_stride};
+  }
 
   static Target accumulating(float* values, int64_t stride) { return {values, stride, values, stride}; }
 };

@@ -41,6 +41,8 @@ def test_results_are_fresh_and_keep_their_structure():
         tensor.zero_()
     second = f(batch)
     assert batch.x.sum() == second["same"].sum() == second["parts"][1].x.sum() == 4 and second["n"] == 3
+    with pytest.raises(RuntimeError, match="into a list, dict or dataclass that it was given"):
+        wy.jit(lambda state: state.update(x=state["x"] + 1))({"x": wy.ones(1)})
     with pytest.raises(TypeError, match="must return tensors"):
         wy.jit(lambda x: types.SimpleNamespace(x=x))(wy.ones(1))
 
@@ -78,6 +80,16 @@ def test_a_changed_weight_is_never_ignored(monkeypatch):
             change()
             assert_close(f(x), plain(x))
             assert not wy.allclose(f(x), before[-1])
+
+
+def test_a_jitted_module_is_a_module():
+    inner = mlp(nn.Dropout())
+    model, x = nn.Sequential(wy.jit(inner), nn.Linear(3, 2)), wy.randn(2, 6)
+    assert list(model.state_dict()) == list(nn.Sequential(inner, model[1]).state_dict())
+    assert model[0].eval() is model[0] and not inner.training and model.train() and inner.training
+    assert_close(copy.deepcopy(model.eval())(x), model[1](inner(x)))
+    wy.jit(model)(x).sum().backward()
+    assert all(parameter.grad is not None for parameter in inner.parameters())
 
 
 def test_training_flag_and_dropout():

@@ -16,6 +16,7 @@ from .._creation import as_tensor
 from .._dtypes import float64
 from .._modes import is_grad_enabled
 from .._tensor import Tensor
+from ..nn.module import Module
 from .cell import Cell, freeze
 from .control import Recursion
 from .gradient import Gradient
@@ -24,7 +25,7 @@ from .outermost import Recording
 from .outline import outline
 from .pipeline import build
 from .state import Place
-from .tracer import Scope, TraceError, current_trace, user_location
+from .tracer import Scope, TraceError, current_trace, refusal, user_location
 from .trees import Structure, flatten, paths, unflatten
 
 _MOST_ENTRIES = 256
@@ -47,6 +48,7 @@ class _Call:
     """The arguments of a call, as leaves."""
 
     def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.arguments, self.keywords = arguments, keywords
         leaves, self.structure = flatten((arguments, keywords))
         self.leaves = [as_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         self.is_flat = not keywords and not any(self.structure.children[0].children)  # type: ignore[union-attr]
@@ -65,8 +67,13 @@ class _Call:
         return [path for name, tree in trees for path in paths(name, tree)]
 
     def apply(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
-        arguments, keywords = unflatten(self.structure, leaves)
-        return function(*arguments, **keywords)
+        if leaves is self.leaves:
+            return function(*self.arguments, **self.keywords)
+        arguments, keywords = given = unflatten(self.structure, leaves)
+        result = function(*arguments, **keywords)
+        if {id(x) for x in flatten(given)[0] if isinstance(x, Tensor)} - set(map(id, leaves)):
+            raise refusal("a jitted function cannot put a tensor into a list, dict or dataclass that it was given; return it")
+        return result
 
 
 class _Finish:
@@ -106,14 +113,8 @@ class Jitted(_native.JittedBase):
         is_method = instance is not None and isinstance(self.function, types.FunctionType)
         return _Method(self, instance) if is_method else self
 
-    def __getattr__(self, name: str) -> Any:
-        """A jitted module still has its `parameters`, `train` and the rest."""
-        if name.startswith("_") or name == "function":
-            raise AttributeError(name)
-        return getattr(self.function, name)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self.function,)
+        return jit, (self.function,)
 
     def __repr__(self) -> str:
         return f"jit({self.function!r})"
@@ -233,6 +234,32 @@ class Jitted(_native.JittedBase):
         return result
 
 
+class _JittedModule(Jitted, Module):
+    """It stands for its module in everything but a call, so it can be a part of another."""
+
+    def __init__(self, module: Module) -> None:
+        vars(self).update(vars(Jitted(module)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["function"], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.function, name, value)
+
+
+def _passed_on(name: str) -> Callable[..., Any]:
+    def method(self: _JittedModule, *arguments: Any, **keywords: Any) -> Any:
+        result = getattr(self.function, name)(*arguments, **keywords)
+        return self if result is self.function else result
+
+    return method
+
+
+for _name, _member in vars(Module).items():
+    if isinstance(_member, types.FunctionType) and not _name.startswith("_"):
+        setattr(_JittedModule, _name, _passed_on(_name))
+
+
 class _Method(functools.partial[Any]):
     """A jitted method, bound."""
 
@@ -245,4 +272,4 @@ class _Method(functools.partial[Any]):
 
 def jit(fn: Callable[..., Any]) -> Jitted:
     """Compiles a function, a module or a whole training step. See docs/compiler.md."""
-    return fn if isinstance(fn, Jitted) else Jitted(fn)
+    return fn if isinstance(fn, Jitted) else _JittedModule(fn) if isinstance(fn, Module) else Jitted(fn)

@@ -13,6 +13,7 @@ from .. import _dtypes, _native
 from .._modes import tracing
 from .._native import Layout
 from .._tensor import Tensor
+from ..nn.module import Module
 from .bodies import Body
 from .graph import Graph, Node, Parameter
 from .state import MISSING, Place, State, memory_owner
@@ -172,8 +173,6 @@ class Recording:
         return self._numbers[id(value)]
 
     def _find_stores(self) -> None:
-        from ..nn.module import Module
-
         trace, state = self.trace, self.trace.state
         groups = {id(group) for group in trace.groups}
         for key, (place, before) in state.places.items():
@@ -219,7 +218,8 @@ class Recording:
             if known := self.trace.state.places.get((id(store.place.holder), store.place.key)):
                 store.place.set(known[1])
         for input in self.trace.inputs:
-            _native.set_version(input.alias, input.version)
+            if input.written:
+                _native.set_version(input.alias, input.version)
 
     def forget(self) -> None:
         """For a trace that will not be run: removes the placeholders that it left in Python state, where it can."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from .._op import Op
 from .._tensor import Tensor
+from ..nn.module import Module
 
 LENGTH = ...  # as a key, it stands for the length of a container
 MISSING = object()
@@ -166,7 +167,6 @@ class State:
             self._waiting += [("default", x, None) for x in (function.__defaults__, function.__kwdefaults__)]
 
     def _visit_object(self, path: str, value: Any) -> None:
-        from ..nn.module import Module
         from .function import Jitted
 
         if isinstance(value, Jitted):

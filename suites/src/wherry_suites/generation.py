@@ -18,7 +18,8 @@ from .data.chat import ChatTemplate, Message
 from .data.tokens import Encoder
 from .hardware import Hardware
 from .job import flag, require_known
-from .zoo.decoder import Cache, LanguageModel
+from .repetition import compiled_once_repeated
+from .zoo.decoder import Cache, LanguageModel, Memory
 
 Prompt = str | Sequence[Message]
 
@@ -124,6 +125,11 @@ class TextGenerator:
             raise UserError(f"the prompt has {len(ids):,} tokens, and this model can go on from 1 to {limit - 1:,}")
         return ids
 
+    def _logits(self, batch: dict[str, wy.Tensor], memory: Memory) -> Any:
+        return self.model.logits(self.model.backbone.advance(batch, memory))
+
+    _next_logits = compiled_once_repeated(_logits)  # once the prompts have set the memory up
+
     def _choose(self, logits: wy.Tensor, rows: list[_Continuation], sampling: Sampling) -> list[int]:
         if not sampling.temperature:
             return logits.argmax(1).tolist()
@@ -149,7 +155,7 @@ class TextGenerator:
             while running := {number: row for number, row in rows.items() if not row.ended}:
                 with wy.no_grad(), self.hardware.autocast():
                     batch = on_device(cache.extend(ids.astype(np.int64), counts), self.hardware.device)
-                    logits = self.model.logits(self.model.backbone.advance(batch, cache))
+                    logits = (self._next_logits if cache.memory.layers else self._logits)(batch, cache.memory)
                 tokens = dict(zip(running, self._choose(logits, list(running.values()), sampling), strict=True))
                 for number, token in tokens.items():
                     row = rows[number]

@@ -28,7 +28,7 @@ def test_folding_common_subexpressions_dead_code_and_algebra():
 
     def function(x):
         x.cumsum(0)
-        y = (x * 1 + 0).t().t().clone().neg().neg()
+        y = (x * 1 - 0).t().t().clone().neg().neg()
         return y.cumsum(1) @ (table.exp() @ table) @ x.cumsum(1)
 
     assert callees(compiled(function, wy.randn(4, 4)).graph) == ["running_sum", "linear", "matmul"]

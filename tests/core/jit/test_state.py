@@ -82,6 +82,24 @@ def test_a_changed_weight_is_never_ignored(monkeypatch):
             assert not wy.allclose(f(x), before[-1])
 
 
+def test_every_way_to_an_attribute_is_followed_and_no_other():
+    class Options:
+        shift, _scale = 0.0, 1.0
+        scale = property(lambda self: self._scale)
+
+    options, layer, x = Options(), nn.LeakyReLU(0.5), wy.randn(9)
+    options.power1, options.steps = 1, 0
+    named, traces = counted(lambda x: layer(x) * options.scale + options.shift)
+    computed = wy.jit(lambda x: x ** getattr(options, f"power{x.ndim}"))
+    for owner, name in ((options, "shift"), (options, "_scale"), (layer, "negative_slope"), (options, "power1")):
+        named(x), computed(x)
+        setattr(owner, name, 2)
+        assert_close([named(x), computed(x)], [layer(x) * options.scale + options.shift, x**options.power1])
+    options.steps += 1
+    named(x)
+    assert len(traces) == 4
+
+
 def test_a_jitted_module_is_a_module():
     inner = mlp(nn.Dropout())
     model, x = nn.Sequential(wy.jit(inner), nn.Linear(3, 2)), wy.randn(2, 6)
@@ -93,7 +111,7 @@ def test_a_jitted_module_is_a_module():
 
 
 def test_training_flag_and_dropout():
-    model = mlp(nn.BatchNorm1d(16), nn.Dropout(0.5))
+    model = mlp(nn.BatchNorm1d(16), nn.Dropout(0.5), nn.BatchNorm1d(16, momentum=None))
     twin, f, x = copy.deepcopy(model), wy.jit(model), wy.randn(8, 6)
     for training in (True, False, True, False):
         f.train(training)

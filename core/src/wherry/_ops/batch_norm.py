@@ -148,8 +148,8 @@ def track_statistics_(
 
 
 @track_statistics_.plain
-def _(
-    running_mean: Tensor, running_variance: Tensor, mean: Tensor, variance: Tensor, momentum: float, count: int
+def track_in_ops(
+    running_mean: Tensor, running_variance: Tensor, mean: Tensor, variance: Tensor, momentum: Any, count: int
 ) -> Any:
     for running, own in ((running_mean, mean), (running_variance, variance * (count / (count - 1)))):
         running.lerp_(own.where((mean + variance).isfinite(), running), momentum)

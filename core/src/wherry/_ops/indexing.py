@@ -98,6 +98,14 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return add_at(input, _vector("index_add", index), source, wrap_dim("index_add", dim, input.ndim))
 
 
+@method
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    if not input.is_contiguous():
+        return input.copy_(index_add(input.clone(), dim, index, source, alpha=alpha))
+    source = source if alpha == 1 else source * alpha
+    return add_at_(input, _vector("index_add", index), source, wrap_dim("index_add", dim, input.ndim))
+
+
 # Single elements, by one index tensor for each leading dimension
 
 
@@ -235,7 +243,7 @@ def _by_copy(name: str) -> None:
     )
 
 
-for _name in ("index_add", "index_copy", "index_fill", "index_put", "masked_scatter"):
+for _name in ("index_copy", "index_fill", "index_put", "masked_scatter"):
     _by_copy(_name)
 
 

@@ -76,6 +76,8 @@ def _fits(operand: Any, node: Apply) -> bool:
 def drop_identities(rewriter: Rewriter, node: Apply) -> Any:
     neutral = 0 if node.name in ("add", "sub") else 1
     orders = [node.arguments, node.arguments[::-1]][: 1 + (node.name in ("add", "mul"))]
+    if node.name == "add" and len(node.operands) == 1:  # `x + 0` is how a program gets rid of -0.0
+        return None
     return next((kept for kept, other in orders if number_in(other) == neutral and _fits(kept, node)), None)
 
 

@@ -72,7 +72,9 @@ class _Call:
         arguments, keywords = given = unflatten(self.structure, leaves)
         result = function(*arguments, **keywords)
         if {id(x) for x in flatten(given)[0] if isinstance(x, Tensor)} - set(map(id, leaves)):
-            raise refusal("a jitted function cannot put a tensor into a list, dict or dataclass that it was given; return it")
+            raise refusal(
+                "a jitted function cannot put a tensor into a list, dict or dataclass that it was given; return it"
+            )
         return result
 
 
@@ -186,9 +188,12 @@ class Jitted(_native.JittedBase):
         kind = tuple(leaf._layout for leaf in call.leaves if isinstance(leaf, Tensor))
         self._traces[kind] = self._traces.get(kind, 0) + 1
         if self._traces[kind] == _TOO_MANY_TRACES:
+            guards = [guard for entry in self._entries[:1] for guard in entry.guards if isinstance(guard[1], str)]
+            names = [key for holder, key, value in guards if Place(holder, key).get() is not value]
+            such = "".join(f" (such as {name!r})" for name in names[:1] if name != "cell_contents")
             warnings.warn(
                 f"jit: {self.__name__} has been traced {_TOO_MANY_TRACES} times for the same shapes, because Python "
-                "values that it uses keep changing. Pass those as tensors, and step schedulers outside it",
+                f"values that it uses keep changing{such}. Pass those as tensors, and step schedulers outside it",
                 stacklevel=4,
             )
 

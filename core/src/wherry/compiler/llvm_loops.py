@@ -18,6 +18,7 @@ from .regions import Instructions, Program
 
 _WORTH_KEEPING = 6  # instructions; a value that takes more is stored for a later stage, not computed again
 _SCRATCH_ITEM = 8  # bytes
+_CACHE_LINE = 64
 
 
 class Schedule:
@@ -98,7 +99,9 @@ class _Function(Printer):
         operands = [*self.program.inputs, *self.program.outputs]
         self.enter("entry")
         bases = [self.assign(f"load ptr, ptr {self.address('ptr', '%data', i)}") for i in range(len(operands))]
-        strides = [self.assign(f"load i64, ptr {self.address('i64', '%strides', i)}") for i in range(len(operands))]
+        self.strides = strides = [
+            self.assign(f"load i64, ptr {self.address('i64', '%strides', i)}") for i in range(len(operands))
+        ]
         sizes = [self.assign(f"mul i64 %width, {place * _SCRATCH_ITEM}") for place in range(len(schedule.kept))]
         self.scratch = {x: self.address("i8", "%scratch", sizes[place]) for x, place in schedule.kept.items()}
         self.lines.append("  br label %row")
@@ -206,6 +209,8 @@ class _Function(Printer):
         head, index = len(self.lines), self.fresh()
         running = {number: total._replace(name=self.fresh()) for number, total in totals.items()}
         mask = self.mask(index, lanes) if masked else None
+        if not masked:
+            self.fetch_ahead(stage, index, lanes)
         for number in walk:
             instruction = instructions[number]
             if number in fetched or instruction.operation == "load":
@@ -240,6 +245,20 @@ class _Function(Printer):
         ]
         self.enter(end)
         return {number: total._replace(name=self.assign(merged(number, before))) for number, total in totals.items()}
+
+    def fetch_ahead(self, stage: int, index: str, lanes: int) -> None:
+        """Memory would idle while a row is walked again in the cache, so those walks fetch the next row."""
+        later = [number for number, walk in enumerate(self.schedule.walks) if number and walk]
+        operands = [*self.program.inputs, *self.program.outputs]
+        for place, operand in enumerate(operands if later else ()):
+            is_output = place >= len(self.program.inputs)
+            if operand.varies and stage == later[-1 if is_output else 0]:
+                size = DTYPES[operand.dtype].itemsize
+                row = self.address("i8", self.rows[place], self.strides[place])
+                first = self.address(f"[{size} x i8]", row, index)
+                for line in range(0, lanes * size, _CACHE_LINE):
+                    arguments = f"ptr {self.address('i8', first, line)}", "i32 0", "i32 2", "i32 1"
+                    self.lines.append(f"  {self.call('void', 'prefetch.p0', *arguments)}")
 
     def mask(self, index: str, lanes: int) -> Register:
         left = self.assign(f"trunc i64 {self.assign(f'sub i64 %width, {index}')} to i32")

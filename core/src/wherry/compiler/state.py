@@ -1,7 +1,8 @@
 """The Python state that a function can reach: what it closes over, the globals that it names, and on from there.
 
 A trace holds for as long as each of these places holds what it did. Of an object, only the attributes that some
-reachable code names are followed.
+reachable code names are followed, so that a count of steps beside a model traces nothing again. If that code computes
+names, as with `getattr`, all are.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ MISSING = object()
 
 _MOST_ITEMS = 4096  # a longer container is data, and only its length is watched
 _IMPLICIT = {"__call__", "__getitem__", "__iter__", "__len__", "__getattr__", "__wrapped__"}
+_COMPUTING_NAMES = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _LEAVES = int, float, complex, str, bytes, type(None), Op, types.BuiltinFunctionType
 
@@ -89,6 +91,7 @@ class State:
         self.arrays: set[int] = set()
         self._seen: dict[int, Any] = {}
         self._names = set(_IMPLICIT)
+        self._computes_names = False
         self._objects: list[tuple[str, Any, set[str]]] = []  # with the attributes that are yet to be named
         self._waiting: list[tuple[str, Any, Place | None]] = []
         for name, root in roots:
@@ -105,9 +108,15 @@ class State:
                 for entry in waiting:
                     self._visit(*entry)
             for path, value, unnamed in self._objects:
-                for attribute in sorted(unnamed & self._names):
+                for attribute in sorted(unnamed if self._is_read_whole(value) else unnamed & self._names):
                     unnamed.remove(attribute)
                     self._follow_attribute(path, value, attribute)
+
+    def _is_read_whole(self, value: Any) -> bool:
+        """Wherry's own layers look their options up by computed names."""
+        if isinstance(value, Module) and type(value).__module__.startswith("wherry."):
+            return True
+        return self._computes_names and not isinstance(value, type)
 
     def _follow(self, path: str, holder: Any, key: Any) -> None:
         place = Place(holder, key)
@@ -158,6 +167,7 @@ class State:
     def _visit_function(self, function: types.FunctionType) -> None:
         code, origin = function.__code__, _origin(function.__globals__.get("__name__", ""))
         self._names |= _names_in(code)
+        self._computes_names |= origin != "core" and not _COMPUTING_NAMES.isdisjoint(_names_in(code))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
                 self._follow(name, cell, "cell_contents")
@@ -182,5 +192,7 @@ class State:
             slots = {name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())}
             self._objects.append((path, value, {*getattr(value, "__dict__", ()), *slots} - {"__dict__", "__weakref__"}))
             self._waiting.append((path, type(value), None))
+            if getattr(value, "__dict__", None) is not None:  # a new attribute may hide one of the class
+                self.places[id(vars(value)), LENGTH] = Place(vars(value), LENGTH), len(vars(value))
             if isinstance(value, Module):
                 self._names |= {"training", "_modules", "_parameters", "_buffers"}

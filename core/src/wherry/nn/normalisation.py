@@ -8,6 +8,7 @@ from typing import Any
 from .._creation import ones, zeros
 from .._dtypes import DeviceLike, int64
 from .._dtypes import dtype as DType
+from .._native import observer
 from .._tensor import Tensor
 from . import functional as F
 from . import init
@@ -179,14 +180,17 @@ class _BatchNorm(_ChannelNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         self._require_rank(input)
-        from_batch, momentum = self.training or self.running_mean is None, self.momentum
+        from_batch = self.training or self.running_mean is None
+        momentum: Any = self.momentum
         if self.training and self.track_running_stats:
             count = self.num_batches_tracked.add_(1)
-            momentum = 1 / int(count) if momentum is None else momentum
+            if momentum is None:
+                momentum = 1 / (count.double() if observer() else int(count))
         mean, variance = (
             (None, None) if self.training and not self.track_running_stats else (self.running_mean, self.running_var)
         )
-        return self.normalise(input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps)
+        momentum = 0.0 if momentum is None else momentum
+        return self.normalise(input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):

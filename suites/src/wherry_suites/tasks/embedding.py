@@ -26,6 +26,7 @@ from ..data.readers import Source, read_table
 from ..data.table import Table
 from ..data.tokens import describe_lengths, in_groups
 from ..job import Job
+from ..repetition import compiled_once_repeated
 from ..training.trainer import Call
 from ..zoo import Pretrained
 from ..zoo.encoder import Embedder, EncoderConfig
@@ -160,6 +161,7 @@ class Embedding(Task):
         batch |= {name: examples[name][rows] for name in ("keys", "scores") if name in examples.columns}
         return batch | {"owners": owners(batch["offsets"])} | ({} if epoch is None else _comparisons(batch))
 
+    @compiled_once_repeated
     def vectors(self, batch: Tensors, unit: bool = True) -> wy.Tensor:
         """[rows, texts, width]"""
         keys = batch["keys"]

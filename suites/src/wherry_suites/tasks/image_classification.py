@@ -25,6 +25,7 @@ from ..data.readers import Source, read_table
 from ..data.table import Row, Table
 from ..data.tokens import in_groups
 from ..job import Job
+from ..repetition import compiled_once_repeated
 from ..zoo import Pretrained
 from ..zoo.preprocessing import framing_of
 from ..zoo.resnet import ResNetConfig
@@ -145,6 +146,7 @@ class ImageClassification(Classifier):
             self.expect(examples, rows if following is None else np.append(rows, following), None)
             yield rows
 
+    @compiled_once_repeated
     def logits(self, batch: Tensors) -> wy.Tensor:
         return self.model(batch["pixels"], batch["numbers"]).float()
 

@@ -24,6 +24,7 @@ from ..data.readers import Source, read_table
 from ..data.table import Row, Table, listing
 from ..data.tokens import describe_lengths
 from ..job import Job
+from ..repetition import compiled_once_repeated
 from ..zoo import Pretrained
 from ..zoo.config import Config
 from ..zoo.encoder import EncoderConfig, SequenceClassifier
@@ -205,6 +206,7 @@ class TextClassification(Classifier):
             batch |= {"targets": padded(targets, count), "weights": padded(np.ones(len(rows), np.float32), count)}
         return batch
 
+    @compiled_once_repeated
     def logits(self, batch: Tensors) -> wy.Tensor:
         return self.model(PackedTokens.of(batch)).float()
 

@@ -28,6 +28,7 @@ from ..data.readers import Source, as_file, read_table
 from ..data.table import Row, Table, listing
 from ..data.tokens import in_groups
 from ..job import Job
+from ..repetition import compiled_once_repeated
 from ..zoo import Pretrained
 from ..zoo.encoder import EncoderConfig, TokenClassifier
 from .classifier import Classifier, f1
@@ -193,6 +194,7 @@ class TokenClassification(Classifier):
         ids, targets, pieces = (examples[name][rows] for name in ("ids", "targets", "pieces"))
         return pack(ids.joined(), ids.lengths, rows, filler, pieces.joined()) | scored_places(targets.joined(), filler)
 
+    @compiled_once_repeated
     def logits(self, batch: Tensors) -> wy.Tensor:
         return self.model(PackedTokens.of(batch), batch["places"]).float()
 

@@ -12,7 +12,7 @@ import wherry as wy
 from wherry import nn
 from wherry.nn import functional as F
 
-from ..data.batches import Batch, Indices
+from ..data.batches import Batch, Indices, bucket
 from ..data.packing import PackedTokens
 from .blocks import Linear, precision_for
 from .rotary import Rotary
@@ -36,6 +36,20 @@ class DecoderConfig(TransformerConfig):
         return Decoder(self)
 
 
+@dataclass(frozen=True)
+class Memory:
+    """The keys and values of each layer, from its first use on."""
+
+    shape: tuple[int]  # the tokens that it holds
+    layers: dict[int, list[wy.Tensor]]
+
+    def remember(self, depth: int, slots: wy.Tensor, keys: wy.Tensor, values: wy.Tensor) -> Any:
+        if depth not in self.layers:
+            self.layers[depth] = [x.new_zeros((*self.shape, *x.shape[1:])) for x in (keys, values)]
+        all_keys, all_values = self.layers[depth]
+        return all_keys.index_add_(0, slots, keys), all_values.index_add_(0, slots, values)
+
+
 class Cache:
     """The keys and values of some rows so far. Each row has a stretch of its own, of a size that is fixed at the start.
 
@@ -44,8 +58,9 @@ class Cache:
 
     def __init__(self, capacities: Indices) -> None:
         self._starts = np.concatenate([[0], np.cumsum(capacities)])
+        self._starts[-1] = bucket(int(self._starts[-1]))  # so that other prompts meet the same shapes
         self._filled = np.zeros_like(capacities)
-        self._layers: dict[int, list[wy.Tensor]] = {}
+        self.memory = Memory((int(self._starts[-1]),), {})
 
     def extend(self, ids: Indices, lengths: Indices) -> Batch:
         """The batch that adds `lengths` tokens to each row; 0 for one that has ended."""
@@ -62,12 +77,6 @@ class Cache:
             ),
             "places": ends[lengths > 0] - 1,
         }
-
-    def remember(self, depth: int, slots: wy.Tensor, keys: wy.Tensor, values: wy.Tensor) -> Any:
-        if depth not in self._layers:
-            self._layers[depth] = [x.new_zeros((int(self._starts[-1]), *x.shape[1:])) for x in (keys, values)]
-        all_keys, all_values = self._layers[depth]
-        return all_keys.index_add_(0, slots, keys), all_values.index_add_(0, slots, values)
 
 
 class Decoder(Transformer):
@@ -96,10 +105,10 @@ class Decoder(Transformer):
         states, turns = self._embed(tokens.ids, tokens.positions)
         return self.transform(states, Rows(tokens.offsets, tokens.offsets, tokens.streams, turns), places)
 
-    def advance(self, batch: dict[str, wy.Tensor], cache: Cache) -> Any:
+    def advance(self, batch: dict[str, wy.Tensor], memory: Memory) -> Any:
         """The state of each row's last token, for a batch from `cache.extend`."""
         states, turns = self._embed(batch["ids"], batch["positions"])
-        memories = [partial(cache.remember, depth, batch["slots"]) for depth in range(len(self.layers))]
+        memories = [partial(memory.remember, depth, batch["slots"]) for depth in range(len(self.layers))]
         rows = Rows(batch["offsets"], batch["key_offsets"], None, turns)
         return self.transform(states, rows, batch["places"], memories)
 

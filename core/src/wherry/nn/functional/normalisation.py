@@ -98,7 +98,7 @@ def batch_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     training: bool = False,
-    momentum: float = 0.1,
+    momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
     *,
     residual: Tensor | None = None,
@@ -116,7 +116,8 @@ def batch_norm(
     result, mean, variance = normalise(input, weight, bias, None, None, residual, eps, relu)
     if count and running_mean is not None and running_var is not None:
         with no_grad():
-            fused.track_statistics_(running_mean, running_var, mean, variance, momentum, count)
+            track = fused.track_in_ops if isinstance(momentum, Tensor) else fused.track_statistics_
+            track(running_mean, running_var, mean, variance, momentum, count)
     return result
 
 

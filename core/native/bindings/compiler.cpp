@@ -119,6 +119,24 @@ void bind_programs(py::module_& module) {
   });
 }
 
+// Calls a function, and adds to `codes` the id of the code of every Python function that runs meanwhile in this thread.
+py::object call_noting_code(const py::function& function, const py::set& codes) {
+  struct Restore {
+    Py_tracefunc profiler;
+    Object state;
+    ~Restore() { PyEval_SetProfile(profiler, state.get()); }
+  } const restore{PyThreadState_Get()->c_profilefunc, PyThreadState_Get()->c_profileobj};
+  PyEval_SetProfile(
+      [](PyObject* noted, PyFrameObject* frame, int event, PyObject*) {
+        if (event != PyTrace_CALL) return 0;
+        const Object code = Object::adopt(as_object(PyFrame_GetCode(frame)));
+        const Object address = Object::adopt(PyLong_FromVoidPtr(code.get()));  // a code object is slow to hash
+        return address ? PySet_Add(noted, address.get()) : -1;
+      },
+      codes.ptr());
+  return function();
+}
+
 void bind_tracing(py::module_& module) {
   static PyMethodDef current[] = {
       {"observer", [](PyObject*, PyObject*) { return Py_NewRef(modes.tracer && observer ? observer : Py_None); },
@@ -141,6 +159,7 @@ void bind_tracing(py::module_& module) {
   module.def("count_write", [](const Ref<Tensor>& tensor) { count_write(*tensor->array.storage, "a write"); });
   module.def("set_version",
              [](const Ref<Tensor>& tensor, uint64_t version) { tensor->array.storage->version = version; });
+  module.def("call_noting_code", call_noting_code);
   module.def("reaches_other_leaves", reaches_other_leaves);
 }
 

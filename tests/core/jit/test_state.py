@@ -100,6 +100,28 @@ def test_every_way_to_an_attribute_is_followed_and_no_other():
     assert len(traces) == 4
 
 
+def test_what_only_other_methods_use_is_not_followed():
+    class Trainer:
+        def __init__(self):
+            self.model, self.steps = mlp(), 0
+            self.optimizer = wy.optim.SGD(self.model.parameters())
+            self.compiled, self.traces = counted(self.update)
+
+        def update(self, x):
+            self.optimizer.zero_grad()
+            self.model(x).sum().backward()
+            self.optimizer.step()
+
+        def step(self):
+            self.steps += 1
+            self.compiled(wy.ones(6))
+
+    trainer = Trainer()
+    for _ in range(3):
+        trainer.step()
+    assert len(trainer.traces) == 1
+
+
 def test_a_jitted_module_is_a_module():
     inner = mlp(nn.Dropout())
     model, x = nn.Sequential(wy.jit(inner), nn.Linear(3, 2)), wy.randn(2, 6)

@@ -142,9 +142,11 @@ class Recording:
             tuple[Any, Any, Any]
         ] = []  # the trace has dealt with what was there, and must for what comes
         self._unwatched: set[tuple[int, Any]] = set()
+        ran: set[int] = set()
         try:
             with trace.active():
-                leaves, self.structure = flatten(call(trace.arguments))
+                leaves, self.structure = flatten(_native.call_noting_code(lambda: call(trace.arguments), ran))
+            self._after = State(trace.state.roots, ran)
             self.returned = [self._output(leaf) for leaf in leaves]
             self.constants = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
             self._find_stores()
@@ -189,7 +191,7 @@ class Recording:
                 self._unwatched.add(key)  # such as a count of the calls
                 self._cleared += [(*place, None)] if now is None else []
         moved = {number for number, attribute in trace.before if attribute == "data"}
-        for tensor, _, places in State(state.roots).tensors.values():
+        for tensor, _, places in self._after.tensors.values():
             stored = all(place and (id(place.holder), place.key) in self._replaced for place in places)
             if is_placeholder(tensor) and not stored and id(tensor) not in moved:
                 self.escaped.append((tensor, self._output(tensor)))  # type: ignore[arg-type]
@@ -263,7 +265,7 @@ class Recording:
         for key, (place, value) in state.places.items():
             if key in self._replaced and id(value) not in numbers:  # it is assigned without being read
                 sources.append(Source(Found.PLACE, *place, value._layout, value.requires_grad, value.is_leaf))
-            elif key not in free:
+            elif key not in free and (key in self._after.places or place.get() is MISSING):
                 guards.append((*place, value))
         return sources, guards
 

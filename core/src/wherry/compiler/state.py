@@ -1,7 +1,7 @@
 """The Python state that a function can reach: what it closes over, the globals that it names, and on from there.
 
-A trace holds for as long as each of these places holds what it did. Of an object, only the attributes that some
-reachable code names are followed, so that a count of steps beside a model traces nothing again. If that code computes
+A trace holds for as long as each of these places holds what it did. Of an object, only the attributes that the
+code which runs names are followed, so that a count of steps beside a model traces nothing again. If that code computes
 names, as with `getattr`, all are.
 """
 
@@ -24,7 +24,7 @@ LENGTH = ...  # as a key, it stands for the length of a container
 MISSING = object()
 
 _MOST_ITEMS = 4096  # a longer container is data, and only its length is watched
-_IMPLICIT = {"__call__", "__getitem__", "__iter__", "__len__", "__getattr__", "__wrapped__"}
+_IMPLICIT = {"__call__", "__getitem__", "__iter__", "__len__", "__getattr__", "__wrapped__", "backward"}
 _COMPUTING_NAMES = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _LEAVES = int, float, complex, str, bytes, type(None), Op, types.BuiltinFunctionType
@@ -84,7 +84,9 @@ def _names_in(code: types.CodeType) -> frozenset[str]:
 class State:
     """A snapshot."""
 
-    def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
+    def __init__(self, roots: Iterable[tuple[str, Any]], ran: set[int] | None = None) -> None:
+        """Given the ids of the code that `ran`, it passes over the functions that did not."""
+        self._ran = ran
         self.roots: list[tuple[str, Any]] = []
         self.places: dict[tuple[int, Any], tuple[Place, Any]] = {}
         self.tensors: dict[int, tuple[Tensor, str, list[Place | None]]] = {}  # with a name, and where it is held
@@ -166,6 +168,8 @@ class State:
 
     def _visit_function(self, function: types.FunctionType) -> None:
         code, origin = function.__code__, _origin(function.__globals__.get("__name__", ""))
+        if self._ran is not None and id(code) not in self._ran and code.co_name != "backward":  # which runs later
+            return
         self._names |= _names_in(code)
         self._computes_names |= origin != "core" and not _COMPUTING_NAMES.isdisjoint(_names_in(code))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

@@ -2,11 +2,24 @@
 
 import argparse
 
-from . import accuracy, attention, compiling, examples, finetune, fusion, gemm, generate, ops, small_ops, startup
+from . import accuracy, attention, compiling, examples, finetune, fusion, gemm, generate, ops, serve, small_ops, startup
 
 parser = argparse.ArgumentParser(prog="python -m tools.bench", description="Runs Wherry and its peers side by side.")
 commands = parser.add_subparsers(required=True, metavar="NAME")
-for module in (finetune, accuracy, generate, gemm, small_ops, ops, fusion, compiling, examples, startup, attention):
+for module in (
+    finetune,
+    accuracy,
+    generate,
+    gemm,
+    small_ops,
+    ops,
+    fusion,
+    compiling,
+    examples,
+    startup,
+    attention,
+    serve,
+):
     command = commands.add_parser(
         module.__name__.rpartition(".")[2].replace("_", "-"), help=module.__doc__.splitlines()[0]
     )

@@ -26,6 +26,11 @@ def restarts() -> int | None:
     return int(os.environ["WHERRY_RESTARTS"]) if "WHERRY_RESTARTS" in os.environ else None
 
 
+def is_working_copy() -> bool:
+    """WHERRY_WORKING_COPY, which `wherry launch --ray` sets: whether the working folder is a temporary copy."""
+    return bool(os.environ.get("WHERRY_WORKING_COPY"))
+
+
 def launched_ranks() -> int:
     """The size of the job, as the process managers of MPICH, Open MPI and Slurm announce it."""
     names = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"

@@ -94,7 +94,7 @@ def split_tensors(model: nn.Module, splits: Mapping[str, Split], group: Group, p
                     "such as heads, and each rank needs a whole one"
                 )
             start, end = (at * features // blocks for at in even_bounds(blocks, group.size)[group.rank :][:2])
-            setattr(module, split.features, end - start)
+            vars(module).update({split.features: end - start, "first_feature": start})
             for leaf, parameter in module.named_parameters():
                 if leaf in split.dims and parameter not in seen:
                     cut(parameter, split.dims[leaf], start, end, group.size)

@@ -5,7 +5,11 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
+
+import wherry as wy
+import wherry_distributed as dist
+from wherry.errors import UserError
 
 from . import finetuning, inference
 from .generation import Sampling
@@ -21,8 +25,8 @@ def _option(panel: str) -> Any:
     )
 
 
-_data, _recipe, _memory, _watching, _column = map(
-    _option, ("Data", "Recipe", "Memory", "Watching", "Columns, if they are not found by name")
+_data, _recipe, _memory, _ranks, _watching, _column = map(
+    _option, ("Data", "Recipe", "Memory", "Several ranks", "Watching", "Columns, if they are not found by name")
 )
 
 Model = Annotated[str, Argument(metavar="DIR", help="A fine-tuned model: a folder, or a name on the hub.")]
@@ -67,6 +71,10 @@ def finetune(
     checkpoint_activations: Annotated[
         bool | None, _memory("Compute each layer twice.", False, "--checkpoint-activations")
     ] = None,
+    ranks: Annotated[int | None, _ranks("Processes on this host, each with a GPU or some cores.", 1, "-n")] = None,
+    shard: Annotated[bool | None, _ranks("Divide weights, gradients and optimizer state.", False, "--shard")] = None,
+    tensor_parallel: Annotated[int | None, _ranks("Ranks that divide each layer's heads and features.", 1)] = None,
+    pipeline_parallel: Annotated[int | None, _ranks("Ranks that each take some of the layers.", 1)] = None,
     eval_every: Annotated[int | None, _watching("Steps between evaluations.", "an epoch, if they are needed")] = None,
     keep_best: Annotated[
         bool | None, _watching("Export the weights that scored best, not the last.", False, "--keep-best")
@@ -87,9 +95,28 @@ def finetune(
     image_column: ImageColumn = None,
 ) -> None:
     """Fine-tune a pretrained model on your own file. The same command again resumes."""
-    metrics = finetuning.finetune(**locals())
+    options = {name: value for name, value in locals().items() if name != "ranks"}
+    if ranks is not None and ranks != dist.world_size():
+        raise Exit(_launch(ranks, device))
+    metrics = finetuning.finetune(**options)
     del metrics["train"]["losses"]
-    print(json.dumps(metrics))
+    _print(metrics)
+
+
+def _launch(ranks: int, device: str | None) -> int:
+    """Runs this very command on several ranks."""
+    from wherry_distributed.launcher.job import launch
+
+    if dist.world_size() > 1:
+        raise UserError(f"-n {ranks} contradicts the {dist.world_size()} ranks that were launched; leave it out")
+    if device != "cpu" and 0 < wy.cuda.device_count() < ranks:
+        raise UserError(f"-n {ranks} needs as many GPUs, and there are {wy.cuda.device_count()}. Or use --device cpu")
+    return launch(["-m", "wherry", *sys.argv[1:]], ranks, devices="cpu" if device == "cpu" else None)
+
+
+def _print(result: Any) -> None:
+    if dist.rank() == 0:
+        print(json.dumps(result, ensure_ascii=False))
 
 
 def _columns(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -110,7 +137,9 @@ def evaluate(
     image_column: ImageColumn = None,
 ) -> None:
     """Score a model on labelled data, as one JSON object."""
-    print(json.dumps(inference.load(model, precision=precision, device=device).evaluate(data, **_columns(locals()))))
+    _print(
+        inference.load(model, precision=precision, device=device, together=True).evaluate(data, **_columns(locals()))
+    )
 
 
 def predict(
@@ -124,8 +153,9 @@ def predict(
     image_column: ImageColumn = None,
 ) -> None:
     """Print a model's prediction for each row, as JSON Lines in the order of the input."""
-    for result in inference.load(model, precision=precision, device=device).stream(input, **_columns(locals())):
-        print(json.dumps(result, ensure_ascii=False))
+    predictor = inference.load(model, precision=precision, device=device, together=True)
+    for result in predictor.stream(input, **_columns(locals())):
+        _print(result)
 
 
 def generate(

@@ -17,6 +17,7 @@ from .tasks import TASKS, task_named
 from .training import loop
 from .training.folder import OutputFolder
 from .training.monitor import Callback, Monitor
+from .training.parallel import ParallelTrainer
 from .training.progress import Reporter, describe_scores, duration, speed
 from .training.tensorboard import event_files
 from .training.trainer import Trainer
@@ -59,11 +60,13 @@ def finetune(
     """Fine-tunes `model` on `train` into the folder `output`, and returns what it writes there as metrics.json.
 
     `options` are those of `wherry finetune`, with underscores. The same call again resumes an unfinished job.
+    In a script that `wherry launch` runs, every rank makes this call.
     """
     job = _job_from(options | {"task": task}, config)
-    hardware, reporter = Hardware.choose(job.device, job.precision), Reporter(quiet)
-    started, examples, held_out = task_named(job.task).begin(job, reporter.say)
-    trainer = Trainer(started, examples, job, hardware)
+    hardware = Hardware.for_job(job)
+    team, reporter = hardware.team, Reporter(quiet or not hardware.team.is_first)
+    started, examples, held_out = task_named(job.task).begin(job, reporter.say, hardware)
+    trainer = (Trainer if team.size == 1 else ParallelTrainer)(started, examples, job, hardware)
     chosen = job.changed(*_FIXED_IF_GIVEN, *["eval_every"] * bool(job.patience or job.keep_best))
     identity = {
         "task": job.task,
@@ -75,23 +78,23 @@ def finetune(
         **{flag(option): chosen.get(option) for option in (*_FIXED_IF_GIVEN, "eval_every")},
     }
 
-    with OutputFolder(job.output, identity) as folder, ExitStack() as stack:
+    with OutputFolder(job.output, identity, team) as folder, ExitStack() as stack:
         if metrics := folder.metrics():
             reporter.say("done", f"this job is already finished, in {folder.path}")
             return metrics
         reporter.say("model", started.summary)
         reporter.say("device", str(hardware))
-        if job.tensorboard:
+        if job.tensorboard and team.is_first:
             callbacks = [*callbacks, stack.enter_context(event_files(folder.path / "tensorboard"))]
         monitor = Monitor(trainer, job, lambda: started.score(held_out), started.watched, callbacks, reporter)
         figures = loop.train(trainer, monitor, folder, reporter, job.save_every)
         del trainer, monitor
         started.export(folder.path)
         if held_out and job.changed("lora_rank", "freeze_layers"):  # merged and unrounded, the export differs a little
-            del started.model
+            started.unload()
             started = started.open(Pretrained(folder.path), hardware)
         scores = started.score(held_out) if held_out else {}
-        metrics = scores | {"train": figures}
+        metrics = team.by_first(lambda: scores | {"train": figures})
         folder.finish(metrics)
 
     pace = f"{duration(figures['seconds'])} at {speed(figures['rows_per_s'])}"

@@ -1,10 +1,13 @@
 """Where a model runs, and in which precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import wherry as wy
 from wherry.errors import UserError
+
+from .job import Job
+from .team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -12,6 +15,7 @@ class Hardware:
     precision: str  # fp32 or bf16
     device: str = "cpu"
     obstacle: str = ""  # why a GPU that the machine has is not used
+    team: Team = ALONE
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
@@ -27,15 +31,29 @@ class Hardware:
         usual = "bf16" if wy.cpu.is_bf16_supported() else "fp32"
         return cls(usual if precision == "auto" else precision, "cpu", obstacle if wy.cuda.is_present() else "")
 
+    @classmethod
+    def for_team(cls, team: Team, device: str, precision: str) -> Self:
+        """Every rank does as the first one chooses."""
+        own = cls.choose(device, precision)
+        precision, device = team.by_first(lambda: (own.precision, own.device))
+        return replace(own if device == own.device else cls.choose(device), precision=precision, team=team)
+
+    @classmethod
+    def for_job(cls, job: Job) -> Self:
+        return cls.for_team(Team.join(job.tensor_parallel, job.pipeline_parallel, job.shard), job.device, job.precision)
+
     @property
     def filler(self) -> bool:
         """Whether batches are filled up to a few sizes, so that a recorded step can be replayed."""
-        return self.device != "cpu"
+        return self.device != "cpu" and self.team.size == 1
 
     def autocast(self) -> Any:
         return wy.autocast(self.device, wy.bfloat16, enabled=self.precision == "bf16")
 
     def __str__(self) -> str:
+        return self._describe() if self.team.size == 1 else f"{self.team}; the first is on {self._describe()}"
+
+    def _describe(self) -> str:
         if self.device != "cpu":
             gpu = wy.cuda.get_device_properties()
             return f"cuda:{wy.cuda.current_device()} ({gpu.name}, {gpu.total_memory / 2**30:.0f} GiB), {self.precision}"

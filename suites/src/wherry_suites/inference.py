@@ -14,6 +14,7 @@ from .hardware import Hardware
 from .job import chosen_columns
 from .tasks import TASKS, CausalLM
 from .tasks.task import Task
+from .team import ALONE, Team
 from .zoo import Pretrained
 
 
@@ -35,9 +36,12 @@ class Predictor:
     def stream(self, rows: Source, **columns: str | None) -> Iterator[dict[str, Any]]:
         """The same results, as they are computed."""
         examples = self._read(rows, columns, labelled=False)
-        for batch in self.task.in_batches(examples):
+
+        def predict(batch: Any) -> list[dict[str, Any]]:
             with self.task.inferring():
-                results = self.task.predict(examples, batch)
+                return self.task.predict(examples, batch)
+
+        for _, results in self.task.for_each_batch(examples, predict):
             yield from results
 
     def evaluate(self, data: Source, **columns: str | None) -> dict[str, Any]:
@@ -63,9 +67,14 @@ class Predictor:
         return (piece for _, piece in generator.stream([generator.encode(prompt, chat)], Sampling.of(sampling)))
 
 
-def load(model: str | os.PathLike[str], *, precision: str = "auto", device: str = "auto") -> Predictor:
-    """Opens a folder that `finetune` wrote, or any supported model with a head, in a folder or on the hub."""
-    hardware, pretrained = Hardware.choose(device, precision), Pretrained(model)
+def load(
+    model: str | os.PathLike[str], *, precision: str = "auto", device: str = "auto", together: bool = False
+) -> Predictor:
+    """Opens a folder that `finetune` wrote, or any supported model with a head, in a folder or on the hub.
+
+    With `together`, all launched ranks make the same calls, share the rows, and get all results.
+    """
+    hardware, pretrained = Hardware.for_team(Team.join() if together else ALONE, device, precision), Pretrained(model)
     for task in TASKS.values():
         if task.fits(pretrained):
             return Predictor(task.open(pretrained, hardware))

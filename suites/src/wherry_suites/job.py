@@ -71,6 +71,9 @@ class Job(Recipe):
     lora_alpha: float | None = None
     freeze_layers: int | None = None
     checkpoint_activations: bool = False
+    shard: bool = False
+    tensor_parallel: int = 1
+    pipeline_parallel: int = 1
     precision: str = "auto"
     device: str = "auto"
     save_every: int | None = None
@@ -86,6 +89,7 @@ class Job(Recipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_counts("max_length", "save_every", "eval_every", "patience", "lora_rank")
+        self._require_counts("tensor_parallel", "pipeline_parallel")
         self._require_positive("lora_alpha")
         if self.dropout is not None and not 0 <= self.dropout < 1:
             raise UserError(f"--dropout must be at least 0 and below 1, got {self.dropout}")

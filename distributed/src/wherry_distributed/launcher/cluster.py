@@ -101,7 +101,7 @@ class Cluster:
                 num_cpus=bundle["CPU"],
                 num_gpus=bundle.get("GPU", 0),
                 max_concurrency=2,  # one call is always waiting to read
-                runtime_env={"env_vars": {"WHERRY_THREADS": str(self._cores)}},
+                runtime_env={"env_vars": {"WHERRY_THREADS": str(self._cores), "WHERRY_WORKING_COPY": "1"}},
                 scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
             )
             .remote()

@@ -21,7 +21,16 @@ from .attempt import PASSED_ON, Attempt
 from .links import Site, on_hosts, parse_hosts
 
 RESTARTS_ON_RAY = 3
-_FORWARDED = "WHERRY_", "NCCL_", "MPIR_CVAR_", "FI_", "HF_HUB_OFFLINE", "HF_HOME", "PYTHONPATH"  # to other hosts
+_FORWARDED = (
+    "WHERRY_",
+    "NCCL_",
+    "MPIR_CVAR_",
+    "UCX_",
+    "FI_",
+    "HF_HUB_OFFLINE",
+    "HF_HOME",
+    "PYTHONPATH",
+)  # to other hosts
 
 
 def _gpus(devices: str | None) -> list[str] | None:

@@ -261,7 +261,8 @@ class CausalLM(Task):
 
     def evaluate(self, examples: Examples) -> dict[str, float]:
         tokens = examples.scored_items(np.arange(len(examples)))
-        loss = sum(self.loss(self.tensors(examples, rows)).item() for rows in self.in_batches(examples)) / tokens
+        losses = self.for_each_batch(examples, lambda rows: self.loss(self.tensors(examples, rows)).item())
+        loss = sum(each for _, each in losses) / tokens
         return {"loss": loss, "perplexity": math.exp(min(loss, 700)), "tokens": tokens}
 
     def predict(self, examples: Examples, rows: Indices) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -61,16 +62,19 @@ class Classifier(Task):
     def loss(self, batch: Tensors) -> wy.Tensor:
         return self.loss_of(self.logits(batch), batch)
 
-    def outputs(self, examples: Examples, rows: Indices) -> tuple[Any, float]:
-        """The logits of labelled rows, as an array, and their loss."""
-        batch = self.tensors(examples, rows)
-        logits = self.logits(batch)
-        return logits.cpu().numpy(), self.loss_of(logits, batch).item()
+    def outputs(self, examples: Examples) -> Iterator[tuple[Indices, tuple[Any, float]]]:
+        """Batches of labelled rows, each with its logits, as an array, and its loss."""
+
+        def compute(rows: Indices) -> tuple[Any, float]:
+            batch = self.tensors(examples, rows)
+            logits = self.logits(batch)
+            return logits.cpu().numpy(), self.loss_of(logits, batch).item()
+
+        return self.for_each_batch(examples, compute)
 
     def evaluate(self, examples: Examples) -> dict[str, float]:
         truth, guesses, total = examples["classes"], np.empty_like(examples["classes"]), 0.0
-        for rows in self.in_batches(examples):
-            logits, loss = self.outputs(examples, rows)
+        for rows, (logits, loss) in self.outputs(examples):
             guesses[rows], total = logits.argmax(1), total + loss
         counts = (np.bincount(x, minlength=len(self.labels)) for x in (truth[truth == guesses], truth, guesses))
         return {"accuracy": float(np.mean(truth == guesses)), "f1": f1(*counts), "loss": total / len(truth)}

@@ -188,13 +188,17 @@ class Embedding(Task):
         share = np.array(loss.item() / len(batches), np.float32)
         return [batch | {"slopes": own.numpy(), "share": share} for batch, own in zip(batches, slopes, strict=True)]
 
+    def _all_vectors(self, examples: Examples) -> wy.Tensor:
+        found = self.for_each_batch(examples, lambda rows: self.vectors(self.tensors(examples, rows)).cpu())
+        return wy.cat([vectors for _, vectors in found])
+
     def evaluate(self, examples: Examples) -> dict[str, float]:
         """Without scores, each first text looks for its own among all the other texts of the data."""
         scored, total, kept = "scores" in examples.columns, 0.0, []
         for start in range(0, len(examples), _LOSS_ROWS):
             rows = np.arange(start, min(start + _LOSS_ROWS, len(examples)))
             part = examples.subset(rows, "")
-            vectors = wy.cat([self.vectors(self.tensors(part, some)).cpu() for some in self.in_batches(part)])
+            vectors = self._all_vectors(part)
             total += _ranking_loss(vectors, on_device(_comparisons(part.columns), "cpu")).item()
             kept.append(((vectors[:, 0] * vectors[:, 1]).sum(1) if scored else vectors).numpy())
         found = np.concatenate(kept)

@@ -143,7 +143,8 @@ class ImageClassification(Classifier):
         size = 8 if self.hardware.device == "cpu" else 64
         batches = [np.arange(start, min(start + size, len(examples))) for start in range(0, len(examples), size)]
         for rows, following in itertools.zip_longest(batches, batches[1:]):
-            self.expect(examples, rows if following is None else np.append(rows, following), None)
+            if self.hardware.team.size == 1:  # or most of them would be for other ranks
+                self.expect(examples, rows if following is None else np.append(rows, following), None)
             yield rows
 
     @compiled_once_repeated

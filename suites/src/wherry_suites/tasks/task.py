@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
+import os
 import re
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 import wherry as wy
 from wherry import nn
 from wherry.errors import UserError
+from wherry_distributed import all_gather_object, checkpoint
 
 from ..data.batches import Indices, Tensors, on_device, within_budget
 from ..data.columns import Columns
@@ -29,6 +33,8 @@ from ..training.trainer import Objective
 from ..zoo import Pretrained, adaptation, family_of
 from ..zoo.peft import write_adapter
 from ..zoo.pretrained import json_bytes, write_model
+
+T = TypeVar("T")
 
 _OUTDATED = ("_name_or_path", "_num_labels", "num_labels", "torch_dtype", "auto_map", "finetuning_task", "problem_type")
 
@@ -105,13 +111,13 @@ class Task(Objective, ABC):
 
     @classmethod
     def begin(
-        cls, job: Job, say: Callable[[str, str], None] = lambda label, text: None
+        cls, job: Job, say: Callable[[str, str], None] = lambda label, text: None, hardware: Hardware | None = None
     ) -> tuple[Self, Examples, Examples | None]:
         """The task with its model ready to train, and its examples, which are reported before the weights load."""
         cls.require_roles(job.columns)
         for option in job.changed("max_length", "problem", "augment").keys() - cls.options:
             raise UserError(f"{flag(option)} has no meaning for {cls.name}")
-        hardware = Hardware.choose(job.device, job.precision)
+        hardware = hardware or Hardware.for_job(job)
         task, examples, held_out = cls.plan(job)
         generator = wy.Generator().manual_seed(job.seed)
         if job.eval_fraction:
@@ -122,7 +128,7 @@ class Task(Objective, ABC):
             say("eval", held_out.summary)
         if job.dropout is not None:
             task.config = task.config.with_dropout(job.dropout)
-        with within_available_memory(hardware.device):
+        with within_available_memory(hardware):
             task._load(hardware, generator)
             task._adapt(job, generator)
         return task, examples, held_out
@@ -142,7 +148,8 @@ class Task(Objective, ABC):
 
     def _load(self, hardware: Hardware, generator: wy.Generator | None) -> None:
         """With a generator, the parts of the head that the checkpoint lacks start at random."""
-        self.hardware, weights = hardware, self.pretrained.weights()
+        mapped = hardware.team.size > 1  # a rank then reads only the parts that it keeps
+        self.hardware, weights = hardware, self.pretrained.weights(mapped)
         with nn.init.skipped():
             self.model = self.build()
         self.new_weights = self.family.load(
@@ -151,6 +158,7 @@ class Task(Objective, ABC):
             self.pretrained.name,
             ignored=lambda name: name.startswith(("classifier.", "tagger.")) and not self.keeps_head,
             optional=lambda name: generator is not None and not name.startswith(("backbone.", "head.")),
+            as_views=mapped,
         )
         self._carried = {self.family.full(name): x for name, x in weights.items() if re.search(self.carried, name)}
         # Of the config and the start of each weight: enough to tell models apart, and quick however large they are.
@@ -165,12 +173,15 @@ class Task(Objective, ABC):
     def initialise(self, name: str, weight: wy.Tensor, generator: wy.Generator | None) -> None:
         nn.init.normal_(weight, 0, self.config.initializer_range * name.endswith("weight"), generator)
 
-    def _adapt(self, job: Job, generator: wy.Generator) -> None:
-        count = sum(parameter.numel() for parameter in self.model.parameters())
+    def _choose_trained(self, job: Job, generator: wy.Generator) -> None:
         if job.freeze_layers is not None:
             adaptation.freeze(self.model, job.freeze_layers)
         if job.lora_rank:
             adaptation.add_adapters(self.model, self.family, job.lora_rank, job.lora_alpha or job.lora_rank, generator)
+
+    def _adapt(self, job: Job, generator: wy.Generator) -> None:
+        self._job, count = job, sum(parameter.numel() for parameter in self.model.parameters())
+        self._choose_trained(job, generator)
         if job.checkpoint_activations:
             adaptation.checkpoint_layers(self.model)
         trained = sum(parameter.numel() for parameter in self.model.parameters() if parameter.requires_grad)
@@ -183,7 +194,14 @@ class Task(Objective, ABC):
         )
         self._place()
 
+    def unload(self) -> None:
+        del self.model
+        vars(self).pop("pipeline", None)
+
     def _place(self) -> None:
+        if self.hardware.team.size > 1:
+            self.trained_shapes = {name: p.shape for name, p in self.model.named_parameters() if p.requires_grad}
+            self.pipeline = self.hardware.team.divide(self.model)
         self._rounded = adaptation.settle_dtypes(self.model, narrow=self.hardware.precision == "bf16")
         self.model.to(self.hardware.device)
 
@@ -205,8 +223,14 @@ class Task(Objective, ABC):
 
     def in_batches(self, examples: Examples) -> Iterator[Indices]:
         """All rows in order, in batches large enough to keep the device busy and no larger."""
-        budget = min(max(512 * wy.get_num_threads(), 1024), 8192) if self.hardware.device == "cpu" else 16384
+        threads = self.hardware.team.most(wy.get_num_threads())
+        budget = min(max(512 * threads, 1024), 8192) if self.hardware.device == "cpu" else 16384
         return within_budget(np.arange(len(examples)), examples.costs, budget)
+
+    def for_each_batch(self, examples: Examples, function: Callable[[Indices], T]) -> Iterator[tuple[Indices, T]]:
+        """The rows of `in_batches`, with what `function` makes of them in one call of the model, on any rank."""
+        batches, team = self.in_batches(examples), self.hardware.team
+        return team.each(batches, function, self.pipeline) if team.size > 1 else ((x, function(x)) for x in batches)
 
     def tensors(self, examples: Examples, rows: Indices) -> Tensors:
         return on_device(self.batch(examples, rows), self.hardware.device)
@@ -218,6 +242,34 @@ class Task(Objective, ABC):
     # Writing
 
     def export(self, folder: Path) -> None:
+        team = self.hardware.team
+        whole = self._joined(folder) if team.divides else self
+        team.by_first(lambda: whole._write(folder))
+
+    def _joined(self, folder: Path) -> Self:
+        """On the first rank, this task with the whole model. Its weights lie in a temporary file, not in memory."""
+        team, parts, whole = self.hardware.team, checkpoint.model_parts(self.model), copy.copy(self)
+        whole._rounded = list({name for names in all_gather_object(self._rounded, team.mesh.group) for name in names})
+        if not team.is_first:
+            checkpoint.join_parts(parts, None, team.mesh.group)
+            return self
+        with nn.init.skipped():
+            whole.model = self.build()
+            whole._choose_trained(self._job, wy.Generator())
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.posix_fallocate(file.fileno(), 0, sum(x.nbytes + 64 for x in whole.model.state_dict().values()))
+            free = np.memmap(file, np.uint8, "r+")
+
+        def allocate(shape: tuple[int, ...], dtype: wy.dtype) -> wy.Tensor:
+            nonlocal free
+            array = np.ndarray(shape, dtype.numpy, free)
+            free = free[-(-array.nbytes // 64) * 64 :]  # type: ignore[assignment]
+            return wy.from_numpy(array)
+
+        whole.model.load_state_dict(checkpoint.join_parts(parts, allocate, team.mesh.group), assign=True)
+        return whole
+
+    def _write(self, folder: Path) -> None:
         """In float32, with adapters merged. A frozen weight that was rounded for training is taken from its source."""
         state = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
         if self._rounded:

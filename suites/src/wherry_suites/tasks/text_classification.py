@@ -223,14 +223,13 @@ class TextClassification(Classifier):
 
     def _score_numbers(self, examples: Examples) -> dict[str, float]:
         truth = examples["values"].astype(float)
-        guesses = np.concatenate([self.outputs(examples, rows)[0][:, 0] for rows in self.in_batches(examples)])
+        guesses = np.concatenate([logits[:, 0] for _, (logits, _) in self.outputs(examples)])
         errors = np.abs(guesses - truth)
         return correlations(truth, guesses) | {"mae": float(errors.mean()), "loss": float(np.mean(errors**2))}
 
     def _score_sets(self, examples: Examples) -> dict[str, float]:
         counts, exact, total = np.zeros((3, len(self.labels))), 0, 0.0
-        for rows in self.in_batches(examples):
-            logits, loss = self.outputs(examples, rows)
+        for rows, (logits, loss) in self.outputs(examples):
             truth, guesses = self._many_hot(examples, rows) > 0, logits > 0
             counts += np.sum([truth & guesses, truth, guesses], 1)
             exact, total = exact + int((truth == guesses).all(1).sum()), total + loss

@@ -205,8 +205,7 @@ class TokenClassification(Classifier):
     def evaluate(self, examples: Examples) -> dict[str, float]:
         """`f1`, `precision` and `recall` count whole entities, and `accuracy` counts words."""
         counts, total, names = Counter[str](), 0.0, np.array(self.labels.names, object)
-        for rows in self.in_batches(examples):
-            logits, loss = self.outputs(examples, rows)
+        for rows, (logits, loss) in self.outputs(examples):
             truth, guesses = examples["targets"][rows].joined(), logits.argmax(1)
             truth, total = truth[truth != IGNORED], total + loss
             counts.update(words=len(truth), tagged=int((truth == guesses).sum()))

@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,9 @@ from typing import Any, Self
 import wherry as wy
 from wherry.errors import UserError
 from wherry.files import PARTIAL_SUFFIX, write_json
+from wherry_distributed import checkpoint, settings
+
+from ..team import ALONE, Team
 
 FORMAT_VERSION = 1
 
@@ -20,14 +24,23 @@ FORMAT_VERSION = 1
 class OutputFolder:
     """Holds a lock on the folder while it is open. `job` is what must stay the same for a run to continue another."""
 
-    def __init__(self, path: str | os.PathLike[str], job: dict[str, Any]) -> None:
-        self.path = Path(path).expanduser()
+    def __init__(self, path: str | os.PathLike[str], job: dict[str, Any], team: Team = ALONE) -> None:
+        self.path, self._team = Path(path).expanduser(), team
+        if settings.is_working_copy() and not self.path.is_absolute():
+            raise UserError("on Ray the working folder is a temporary copy, so --output must be an absolute path")
         self.job = json.loads(json.dumps(job))
         self._checkpoints = self.path / "checkpoints"
         self._job_file = self._checkpoints / "job.json"
         self._metrics_file = self.path / "metrics.json"
 
     def __enter__(self) -> Self:
+        """The first rank holds the lock, and writes all but the parts of a divided model."""
+        self._team.by_first(self._open)
+        if not self._job_file.exists():
+            raise UserError(f"--output must be a folder that all hosts share, and {self.path} is not")
+        return self
+
+    def _open(self) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -38,10 +51,10 @@ class OutputFolder:
         except BaseException:
             os.close(self._lock)
             raise
-        return self
 
     def __exit__(self, *error: object) -> None:
-        os.close(self._lock)
+        if self._team.is_first:
+            os.close(self._lock)
 
     def _claim(self) -> None:
         try:
@@ -91,33 +104,41 @@ class OutputFolder:
     def metrics(self) -> dict[str, Any] | None:
         """Those of the finished job."""
         finished = all((self.path / name).exists() for name in ("metrics.json", "config.json", "model.safetensors"))
-        return self._read_json(self._metrics_file) if finished else None
+        return self._team.by_first(lambda: self._read_json(self._metrics_file) if finished else None)
 
     def finish(self, metrics: dict[str, Any]) -> None:
-        write_json(self._metrics_file, metrics)
+        self._team.by_first(lambda: write_json(self._metrics_file, metrics))
 
     def _saved(self) -> list[Path]:
-        """The newest first."""
-        found = [path for path in self._checkpoints.iterdir() if re.fullmatch(r"step-[0-9]+\.safetensors", path.name)]
+        """The newest first. That of a divided model is a folder."""
+        found = [
+            path for path in self._checkpoints.iterdir() if re.fullmatch(r"step-[0-9]+(\.safetensors)?", path.name)
+        ]
         return sorted(found, key=lambda path: int(path.stem.removeprefix("step-")), reverse=True)
 
     def save(self, step: int, state: dict[str, Any]) -> None:
-        path = self._checkpoints / f"step-{step:08d}.safetensors"
+        path = self._checkpoints / f"step-{step:08d}{'' if self._team.divides else '.safetensors'}"
         try:
-            wy.save(state, path)
+            if self._team.divides:
+                checkpoint.save_state(state, path, self._team.mesh.group)
+            else:
+                self._team.by_first(lambda: wy.save(state, path))
         except OSError as error:
             error.add_note("Earlier checkpoints are intact: make room, then run the same command to go on.")
             raise
-        for older in self._saved():
+        for older in self._saved() if self._team.is_first else ():
             if older != path:
-                older.unlink()
+                shutil.rmtree(older) if older.is_dir() else older.unlink()
 
     def newest(self, warn: Callable[[str], None]) -> dict[str, Any] | None:
         """The state in the newest checkpoint that is whole."""
-        for path in self._saved():
+        for path in self._team.by_first(self._saved):
             try:
-                state = wy.load(path)
-                return state | {part: state[part] for part in ("model", "optimizer", "losses", "spent")}
-            except (ValueError, KeyError, TypeError):
-                warn(f"{path} is damaged and is passed over")
+                state = checkpoint.load_state(path) if path.is_dir() else wy.load(path)
+                state |= {part: state[part] for part in ("model", "optimizer", "losses", "spent")}
+            except (ValueError, KeyError, TypeError, FileNotFoundError):
+                state = None
+            if not self._team.most(state is None):
+                return state
+            warn(f"{path} is damaged and is passed over")
         return None

@@ -55,11 +55,12 @@ def train(
         folder.save(trainer.step, trainer.state_dict() | {"spent": spent, "monitor": monitor.state_dict()})
         return trainer.step, time.monotonic()
 
+    team, ended_by = trainer.hardware.team, 0  # a signal, to any rank
     with _deferred_signals() as signals, reporter.training(trainer):
         saved_step, saved_at = trainer.step, time.monotonic()
-        while not (monitor.finished or signals):
+        while not ((ended_by := team.most(signals[0] if signals else 0)) or monitor.finished):
             rows, start = len(trainer.rows_at(trainer.step)), time.monotonic()
-            with within_available_memory(trainer.hardware.device):
+            with within_available_memory(trainer.hardware):
                 trainer.begin_next()
             now = time.monotonic()
             spent = {"rows": spent["rows"] + rows, "seconds": spent["seconds"] + now - start}
@@ -67,16 +68,16 @@ def train(
             monitor.stepped()
             if monitor.finished:
                 trainer.require_sound()
-            elif trainer.step % save_every == 0 if save_every else now - saved_at >= SECONDS_BETWEEN_SAVES:
+            elif trainer.step % save_every == 0 if save_every else team.most(now - saved_at >= SECONDS_BETWEEN_SAVES):
                 saved_step, saved_at = save()
         if trainer.step != saved_step:
             save()
-    if signals:
+    if ended_by := ended_by or team.most(signals[0] if signals else 0):
         reporter.say(
             "stopped", f"at step {trainer.step} of {trainer.total_steps}, with a checkpoint saved in {folder.path}"
         )
         reporter.say("", "run the same command again to resume")
-        raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
+        raise KeyboardInterrupt if ended_by == signal.SIGINT else SystemExit(128 + ended_by)
 
     skipped = [loss != loss for loss in trainer.losses]
     return monitor.conclude() | {

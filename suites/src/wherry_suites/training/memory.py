@@ -11,6 +11,8 @@ from pathlib import Path
 
 from wherry.errors import UserError
 
+from ..hardware import Hardware
+
 _SHARE = 0.9  # of the available memory
 
 
@@ -37,9 +39,10 @@ def _available() -> int:
 
 
 @contextmanager
-def within_available_memory(device: str) -> Iterator[None]:
+def within_available_memory(hardware: Hardware) -> Iterator[None]:
     usual, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if device == "cpu":  # a GPU's allocator fails by itself, and its driver maps memory that it never uses
+    # A GPU's allocator fails by itself, and its driver maps memory that it never uses, as a rank maps the whole model.
+    if hardware.device == "cpu" and hardware.team.size == 1:
         limit = _field(Path("/proc/self/status"), "VmData") + int(_SHARE * _available())
         resource.setrlimit(
             resource.RLIMIT_DATA, (limit if usual == resource.RLIM_INFINITY else min(limit, usual), hard)

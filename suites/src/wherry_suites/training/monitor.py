@@ -77,21 +77,27 @@ class Monitor:
             event = Event(step, trainer.total_steps, epoch, trainer.losses[-1], rate, scores, trainer.model)
             callback(event)
             self._stopped |= event.stop
+        self._stopped = bool(trainer.hardware.team.most(self._stopped))
         if self._stopped and self._every and scores is None:
             self._evaluate()
 
     def conclude(self) -> dict[str, Any]:
         """Gives the model its best weights, if they were kept, and returns the figures for metrics.json."""
         figures: dict[str, Any] = {"evaluations": self._history} if self._history else {}
-        if self._best_weights:
+        if self._keeps_best and self._history:
             self._trainer.restore(self._best_weights)
             figures["best_step"] = self._best()["step"]
             self._reporter.say("best", f"the weights of step {figures['best_step']} are kept")
         return figures
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self._history, "best": self._best_weights, "stopped": self._stopped}
+        return {
+            "history": self._history,
+            "best": self._trainer.for_saving(self._best_weights),
+            "stopped": self._stopped,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._history, self._best_weights = state.get("history", []), state.get("best", {})
+        self._history = state.get("history", [])
+        self._best_weights = self._trainer.from_saved(state["best"]) if state.get("best") else {}
         self._stopped = state.get("stopped", False)

@@ -15,6 +15,8 @@ import numpy as np
 
 import wherry as wy
 from wherry.errors import UserError
+from wherry_distributed import Pipeline
+from wherry_distributed.checkpoint import own_part, restore_optimizer
 
 from ..data.batches import Batch, Indices, Tensors, on_device, within_budget
 from ..data.examples import Examples
@@ -41,6 +43,9 @@ class Objective:
     """What is trained, in two parts: `batch` runs on the host and `loss` on the model's device."""
 
     model: wy.nn.Module
+    # On several ranks: what runs the model, and the parameters that are trained on any rank, as they were when whole.
+    pipeline: Pipeline
+    trained_shapes: dict[str, wy.Size]
 
     def batch(self, examples: Examples, rows: Indices, filler: bool = False, epoch: int | None = None) -> Batch:
         """`filler` rounds up the sizes that vary, by entries that add no loss. `epoch` is None outside training."""
@@ -59,10 +64,13 @@ class Objective:
 
 
 class Trainer:
+    _replays = True  # on a GPU
+
     def __init__(self, objective: Objective, examples: Examples, recipe: Recipe, hardware: Hardware) -> None:
         self.objective, self.examples, self.recipe, self.hardware = objective, examples, recipe, hardware
         self.model = model = objective.model
         self.micro_batch_size = recipe.micro_batch_size  # lowered when memory runs out
+        self._budget = MICRO_BATCH_COST if hardware.device == "cpu" else MICRO_BATCH_COST_ON_GPU
         self.steps_per_epoch = -(-len(examples.costs) // recipe.batch_size)
         self.total_steps = recipe.max_steps or math.ceil((recipe.epochs or DEFAULT_EPOCHS) * self.steps_per_epoch)
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -109,8 +117,7 @@ class Trainer:
     def _micro_batches(self, rows: Indices) -> list[Indices]:
         if size := self.micro_batch_size:
             return [rows[start : start + size] for start in range(0, len(rows), size)]
-        budget = MICRO_BATCH_COST if self.hardware.device == "cpu" else MICRO_BATCH_COST_ON_GPU
-        return list(within_budget(rows, self.examples.costs[rows], budget))
+        return list(within_budget(rows, self.examples.costs[rows], self._budget))
 
     def _run(self, function: Callable[[Tensors], Any], batch: Batch, replay: Replay | None = None) -> Any:
         with wy.random.fork_rng():
@@ -121,11 +128,17 @@ class Trainer:
         with self.hardware.autocast():
             return self._run(function, batch)
 
+    def _own_rows(self, rows: Indices) -> Indices:
+        return rows
+
+    def _expect_next(self) -> None:
+        if (step := self.step + 1) < self.total_steps:
+            self.objective.expect(self.examples, self._own_rows(self.rows_at(step)), step // self.steps_per_epoch)
+
     def _batches(self, rows: Indices) -> list[Batch]:
         epoch, filler = self.step // self.steps_per_epoch, self.hardware.filler
         batches = [self.objective.batch(self.examples, part, filler, epoch) for part in self._micro_batches(rows)]
-        if self.step + 1 < self.total_steps:
-            self.objective.expect(self.examples, self.rows_at(self.step + 1), (self.step + 1) // self.steps_per_epoch)
+        self._expect_next()
         items = np.array(max(self.examples.scored_items(rows), 1), np.int64)
         return [batch | {"scored_items": items} for batch in self.objective.link(batches, self._call)]
 
@@ -139,9 +152,12 @@ class Trainer:
             loss.backward()
         self._total += loss.detach()
 
+    def _gradient_norm(self) -> wy.Tensor:
+        return wy.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+
     def _update(self, batch: Tensors) -> wy.Tensor:
         """Returns the step's loss, or NaN if that or its gradient was not finite."""
-        norm = wy.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        norm = self._gradient_norm()
         loss = self._total + (self._total + norm) * 0
         for group in self.optimizer.param_groups:
             group["lr"] = batch["rate"]
@@ -200,7 +216,7 @@ class Trainer:
         with wy.enable_grad():
             loss = self._within_memory(self._begin_step, self.rows_at(self.step) if rows is None else rows)
         if loss is None:
-            if not self._replay:
+            if self._replays and not self._replay:
                 wy.cuda.empty_cache()  # or the optimizer's state would be scattered over it, and pin it
             loss = self._run(self._update, self._rate(), self._replay)
         for group in self.optimizer.param_groups:
@@ -209,7 +225,7 @@ class Trainer:
             return self._note_loss(loss.item())
         self._coming_losses.append((loss.to("cpu", non_blocking=True), wy.cuda.Event().record()))
         self._collect_losses(STEPS_AHEAD)
-        if not self._replay:
+        if self._replays and not self._replay:
             wy.cuda.empty_cache()  # graphs have memory of their own
             self._replay = Replay(self.hardware.device)
 
@@ -234,7 +250,7 @@ class Trainer:
         """Refuses weights that are not finite, or that the last steps have made useless."""
         good = [step for step, loss in enumerate(self.losses) if not math.isnan(loss)]
         with wy.no_grad():
-            if not all(parameter.isfinite().all() for parameter in self.parameters):
+            if self.hardware.team.most(not all(parameter.isfinite().all() for parameter in self.parameters)):
                 raise self._diverged("some weights are not finite")
             if not good or not self._within_memory(self.mean_loss, self.rows_at(good[-1])).isfinite():
                 raise self._diverged("the loss is not finite")
@@ -253,15 +269,27 @@ class Trainer:
     def restore(self, state: dict[str, wy.Tensor]) -> None:
         self.model.load_state_dict({name: state[name] for name in self.changing_state()}, strict=False)
 
+    def for_saving(self, weights: dict[str, wy.Tensor]) -> dict[str, Any]:
+        """Of `changing_state`, what a checkpoint takes."""
+        return weights
+
+    def from_saved(self, weights: dict[str, Any]) -> dict[str, wy.Tensor]:
+        """This rank's part of a checkpoint's weights, however many ranks wrote it."""
+        members = self.model.state_dict(keep_vars=True)
+        return {name: own_part(weights[name], members[name], name) for name in self.changing_state()}
+
     def state_dict(self) -> dict[str, Any]:
         return {
-            "model": self.changing_state(),
+            "model": self.for_saving(self.changing_state()),
             "optimizer": self.optimizer.state_dict(),
             "losses": wy.tensor(self.losses, dtype=wy.float64),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.restore(state.pop("model"))
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.restore(self.from_saved(state.pop("model")))
+        if "by name" in state["optimizer"]:
+            restore_optimizer(self.model, self.optimizer, state["optimizer"]["by name"])
+        else:
+            self.optimizer.load_state_dict(state["optimizer"])
         self.known_losses, self._replay = state["losses"].tolist(), None
         self._coming_losses.clear()

@@ -9,6 +9,7 @@ from typing import Any
 import wherry as wy
 from wherry import nn
 from wherry.nn import functional as F
+from wherry_distributed import SplitInputs, SplitOutputs
 
 ACTIVATIONS: dict[str, Callable[[wy.Tensor], wy.Tensor]] = {
     "gelu": F.gelu,
@@ -30,6 +31,7 @@ class Linear(nn.Linear):
     lora_down: nn.Parameter | None = None  # [rank, inputs]
     lora_up: nn.Parameter  # [outputs, rank]
     lora_scale: float
+    first_feature = 0  # under tensor parallelism, of those that this rank has
 
     def forward(self, input: wy.Tensor, activation: str | None = None) -> Any:
         precision = precision_for(input, self.weight)
@@ -42,6 +44,25 @@ class Linear(nn.Linear):
         else:
             output = F.linear(input, self.weight, self.bias, precision=precision)
         return ACTIVATIONS[activation](output) if activation else output
+
+
+def layer_splits(key_heads: int, gated: bool = False) -> dict[str, Any]:
+    """Under tensor parallelism a rank takes some key heads, with their queries, and some inner features."""
+    outputs = dict.fromkeys(["query", "key", "value"], key_heads) | dict.fromkeys(["up", *["gate"] * gated])
+    return {f"layers.*.{name}": SplitOutputs(blocks, lora_up=0) for name, blocks in outputs.items()} | {
+        "layers.*.output": SplitInputs(key_heads, lora_down=1),
+        "layers.*.down": SplitInputs(lora_down=1),
+    }
+
+
+def attend(queries: wy.Tensor, keys: wy.Tensor, values: wy.Tensor, *offsets: Any, first: int, **options: Any) -> Any:
+    """Packed attention, to [tokens, features]. `first` is the number of the first query feature among all ranks'."""
+    if not (first and options["dropout_p"]):
+        return F.packed_attention(queries, keys, values, *offsets, **options).flatten(1)
+    # A head's dropout depends on its number, so empty heads take the places of those that earlier ranks have.
+    heads, size = queries.shape[1:]
+    padded = (F.pad(x, (0, 0, first // size * x.shape[1] // heads, 0)) for x in (queries, keys, values))
+    return F.packed_attention(*padded, *offsets, **options)[:, -heads:].flatten(1)
 
 
 class ResidualNorm(nn.Module):

@@ -88,6 +88,7 @@ class Decoder(Transformer):
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__(config)
         self.words = nn.Embedding(config.vocabulary, config.width, config.padding_id)
+        self.plan = self._plan(["words.*", "positions.*"], ["words.weight"] * config.tied)
         if config.rotary:
             self.register_buffer("frequencies", wy.tensor(config.rotary.frequencies), persistent=False)
         else:

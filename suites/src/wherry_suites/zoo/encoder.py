@@ -9,9 +9,10 @@ import wherry as wy
 from wherry import nn
 from wherry.errors import UserError
 from wherry.nn import functional as F
+from wherry_distributed import Plan
 
 from ..data.packing import PackedTokens
-from .blocks import Linear
+from .blocks import Linear, attend, layer_splits
 from .config import head_size
 
 
@@ -61,7 +62,8 @@ class Layer(nn.Module):
     def forward(self, states: wy.Tensor, tokens: PackedTokens, first_only: bool = False) -> wy.Tensor:
         """[tokens, width] to the same, or with `first_only` to [rows, width] for each row's first token."""
         config, offsets, streams = self.config, tokens.offsets, tokens.streams
-        by_head = (-1, config.heads, config.width // config.heads)
+        size = config.width // config.heads
+        by_head = (-1, self.key.out_features // size, size)
         keys, values = self.key(states).view(by_head), self.value(states).view(by_head)
         if first_only:
             states, streams = states.index_select(0, offsets[:-1]), streams.index_select(0, offsets[:-1])
@@ -72,11 +74,11 @@ class Layer(nn.Module):
                 change, residual, norm.weight, norm.bias, norm.eps, dropout_p=p * self.training, streams=streams
             )[0]
 
-        mixed = F.packed_attention(
+        mixed = attend(
             self.query(states).view(by_head), keys, values, offsets, tokens.offsets,
-            dropout_p=config.attention_dropout * self.training, streams=streams,
+            dropout_p=config.attention_dropout * self.training, streams=streams, first=self.query.first_feature,
         )  # fmt: skip
-        change = self.output(mixed.view(-1, config.width))
+        change = self.output(mixed)
         states = add_and_norm(change, states, self.attention_norm, config.dropout * config.attention_output_dropout)
         change = self.down(self.up(states, config.activation))
         return add_and_norm(change, states, self.output_norm, config.dropout)
@@ -93,6 +95,8 @@ class Encoder(nn.Module):
         self.token_types = nn.Embedding(config.token_types, config.width) if config.token_types else None
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
+        before = ["words.*", "positions.*", "token_types.*", "norm.*"]
+        self.plan = Plan(splits=layer_splits(config.heads), layers="layers", before=before)
 
     def forward(self, tokens: PackedTokens, first_only: bool = False) -> Any:
         states, first = self.words(tokens.ids).float(), self.config.first_position

@@ -59,7 +59,7 @@ class Family:
         return groups
 
     def _turned(self, name: str, tensor: wy.Tensor) -> wy.Tensor:
-        return tensor.t().contiguous() if self.transposed and ".layers." in name and tensor.ndim == 2 else tensor
+        return tensor.t() if self.transposed and ".layers." in name and tensor.ndim == 2 else tensor
 
     def export(self, state: Mapping[str, wy.Tensor]) -> dict[str, wy.Tensor]:
         return {
@@ -84,7 +84,7 @@ class Family:
                     f"{stored_name} in {source} is {tuple(tensor.shape)} of {tensor.dtype.name}, "
                     f"but its config calls for {shape} of a floating dtype"
                 )
-            found |= zip(names, [part.clone() for part in tensor.split(sizes)] if names[1:] else [tensor], strict=True)
+            found |= zip(names, tensor.split(sizes) if names[1:] else [tensor], strict=True)
         return found
 
     def load(
@@ -94,13 +94,18 @@ class Family:
         source: str,
         ignored: Callable[[str], bool] = lambda name: False,
         optional: Callable[[str], bool] = lambda name: False,
+        as_views: bool = False,
     ) -> list[str]:
-        """Gives the model its weights, in their stored dtypes. Returns the names of those that it did not get."""
+        """Gives the model its weights, in their stored dtypes. Returns the names of those that it did not get.
+
+        With `as_views`, a weight that is stored transposed or as a part of another is not copied out.
+        """
         own = model.state_dict(keep_vars=True)
         found = self.read({name: tensor for name, tensor in own.items() if not ignored(name)}, weights, source)
         missing = [name for name in own if name not in found]
         if lost := self.grouped(name for name in missing if not optional(name)):
             raise UserError(f"{source} lacks the weights {listing(lost, 5)}")
         for name, tensor in found.items():
+            tensor = tensor if as_views or tensor._base is None else tensor.clone(memory_format=wy.contiguous_format)
             own[name].data = tensor.contiguous(memory_format=wy.channels_last) if tensor.ndim == 4 else tensor
         return missing

@@ -14,7 +14,7 @@ from tokenizers.normalizers import BertNormalizer
 
 import wherry as wy
 from wherry.errors import UserError
-from wherry.files import replacing, write_safetensors
+from wherry.files import map_safetensors, replacing, write_safetensors
 
 _NORMALISER_OPTIONS = {
     "do_lower_case": "lowercase",
@@ -57,7 +57,8 @@ class Pretrained:
             )
         return content
 
-    def weights(self) -> dict[str, wy.Tensor]:
+    def weights(self, mapped: bool = False) -> dict[str, wy.Tensor]:
+        """If they are `mapped`, each part of a file is read only when it is used."""
         if whole := self.file("model.safetensors"):
             paths: dict[str, Path | None] = {whole.name: whole}
         else:
@@ -70,7 +71,7 @@ class Pretrained:
             if path is None:
                 raise UserError(f"{self.name} lacks the file {filename}, which its index of weights names")
             try:
-                weights |= wy.load(path)
+                weights |= {k: wy.from_numpy(x) for k, x in map_safetensors(path).items()} if mapped else wy.load(path)
             except ValueError as error:
                 raise UserError(f"the weights of {self.name} are damaged; {error}") from None
         return weights

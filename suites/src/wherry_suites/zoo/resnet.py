@@ -51,7 +51,7 @@ class Unit(nn.Module):
         # Activation checkpointing runs this twice, the first time with no gradient. The batch must count once.
         counts = not training or wy.is_grad_enabled()
         mean, variance = (norm.running_mean, norm.running_var) if counts else (None, None)
-        return F.batch_norm(
+        return norm.normalise(
             self.convolution(images), mean, variance, norm.weight, norm.bias, training, residual=residual, relu=relu
         )
 

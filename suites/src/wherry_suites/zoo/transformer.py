@@ -10,8 +10,9 @@ import wherry as wy
 from wherry import nn
 from wherry.errors import UserError
 from wherry.nn import functional as F
+from wherry_distributed import Plan
 
-from .blocks import ACTIVATIONS, Linear, ResidualNorm
+from .blocks import ACTIVATIONS, Linear, ResidualNorm, attend, layer_splits
 
 # Takes a layer's new keys and values, and returns all that it has been given.
 Memory = Callable[[wy.Tensor, wy.Tensor], tuple[wy.Tensor, wy.Tensor]]
@@ -81,10 +82,11 @@ class Layer(nn.Module):
             queries, keys = F.rotary_embedding(queries, *rows.turns), F.rotary_embedding(keys, *rows.turns)
         if memory:
             keys, values = memory(keys, values)
-        return F.packed_attention(
+        return attend(
             queries, keys, values, rows.offsets, rows.key_offsets, is_causal=self.config.causal,
             dropout_p=self.config.attention_dropout * self.training, streams=rows.streams,
-        ).view(len(states), -1)  # fmt: skip
+            first=self.query.first_feature,
+        )  # fmt: skip
 
     def _expand(self, states: wy.Tensor) -> Any:
         activation = self.config.activation
@@ -120,6 +122,10 @@ class Transformer(nn.Module):
         self.config = config
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
         self.final_norm = ResidualNorm(config.width, config.norm_eps, config.centred)
+
+    def _plan(self, before: Sequence[str], shared: Sequence[str] = ()) -> Plan:
+        splits = layer_splits(self.config.key_heads, self.config.gated)
+        return Plan(splits=splits, layers="layers", carried=2, before=before, shared=shared)
 
     def transform(
         self, states: wy.Tensor, rows: Rows, places: wy.Tensor | None, memories: Sequence[Memory] | None = None

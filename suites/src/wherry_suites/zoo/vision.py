@@ -61,6 +61,7 @@ class VisionTransformer(Transformer):
         self.patches = nn.Conv2d(3, config.width, config.patch, config.patch)
         self.class_token = nn.Parameter(wy.zeros(1, 1, config.width))
         self.positions = nn.Parameter(wy.zeros(1, 1 + config.grid**2, config.width))
+        self.plan = self._plan(["patches.*", "class_token", "positions"])
 
     def _positions(self, rows: int, columns: int) -> wy.Tensor:
         grid = self.config.grid

@@ -1,0 +1,1 @@
+from tests.suites.conftest import jobs, llama, pictures, resnet, tiny  # noqa: F401

@@ -1,6 +1,9 @@
 """Jobs on several ranks, with dropout on, against the same jobs in one process."""
 
 import json
+import re
+import signal
+import subprocess
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ import wherry_suites
 from tests.distributed.programs.jobs import run as run_alone
 from tests.distributed.ranks import command, results, run
 from tests.suites.models import KINDS, ROWS, TASK, TEST, TRAIN, WHERRY, finetune_command, make_decoder
+from wherry_distributed.checkpoint import load_state
 
 TENSOR, PIPELINE, SHARD = {"tensor_parallel": 2}, {"pipeline_parallel": 2}, {"shard": True}
 LORA = {"lora_rank": 2, "lr": 3e-3}
@@ -132,3 +136,13 @@ def test_the_commands(tiny, tmp_path):
 def test_a_layout_that_does_not_fit_is_refused(tiny, tmp_path):
     with pytest.raises(ValueError, match="needs -n to be a multiple of 2, got 1"):
         wherry_suites.finetune(TASK, model=tiny, train=TRAIN, output=tmp_path, tensor_parallel=2)
+
+
+def test_a_signal_stops_all_ranks_at_one_step(tiny, tmp_path):
+    words = finetune_command(tiny, tmp_path, "-n", 2, "--shard", "--max-steps", 100_000, "--device", "cpu")
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as job:
+        assert any(line.startswith("[rank 0] step") for line in job.stderr)
+        job.terminate()
+        step = int(re.search(r"at step (\d+)", job.stderr.read())[1])
+    assert job.returncode == 128 + signal.SIGTERM
+    assert len(load_state(tmp_path / "checkpoints" / f"step-{step:08d}")["losses"]) == step

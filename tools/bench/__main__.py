@@ -2,7 +2,22 @@
 
 import argparse
 
-from . import accuracy, attention, compiling, examples, finetune, fusion, gemm, generate, ops, serve, small_ops, startup
+from . import (
+    accuracy,
+    attention,
+    compiling,
+    distributed,
+    examples,
+    finetune,
+    fusion,
+    gemm,
+    generate,
+    ops,
+    scaling,
+    serve,
+    small_ops,
+    startup,
+)
 
 parser = argparse.ArgumentParser(prog="python -m tools.bench", description="Runs Wherry and its peers side by side.")
 commands = parser.add_subparsers(required=True, metavar="NAME")
@@ -19,6 +34,8 @@ for module in (
     startup,
     attention,
     serve,
+    distributed,
+    scaling,
 ):
     command = commands.add_parser(
         module.__name__.rpartition(".")[2].replace("_", "-"), help=module.__doc__.splitlines()[0]

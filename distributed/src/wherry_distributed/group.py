@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
+import re
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import wherry as wy
 from wherry.errors import UserError
 
 from . import settings
-from .errors import MismatchError
+from .errors import MismatchError, StallError
 from .transport.interface import Transport
 from .transport.nccl import Nccl
-from .work import Lane, Work
+from .work import Background, Lane, Work
 
 if TYPE_CHECKING:
     from .transport.messages import Messages
@@ -33,6 +35,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.groups: list[Group] = []
+        self.background = Background()
         self.id = os.getpid()
 
 
@@ -72,7 +75,7 @@ class Group:
     def lane(self, name: Hashable = None) -> Lane:
         """Collectives share one, and each direction between two ranks has its own."""
         if name not in self._lanes:
-            self._lanes[name] = Lane(process.watch.background if process.watch else set())
+            self._lanes[name] = Lane(process.background)
         return self._lanes[name]
 
     def transport(self, tensor: wy.Tensor) -> Transport | None:
@@ -122,9 +125,11 @@ def init() -> None:
             f"{settings.launched_ranks()} ranks were started, but {MPI.get_vendor()[0]} cannot join them with threads. "
             "Use `wherry launch`, `srun --mpi=pmi2`, or the mpiexec of the MPI that mpi4py loads"
         )
+    settings.forget_launch()
     local = comm.Split_type(MPI.COMM_TYPE_SHARED, comm.rank)
     neighbours, cores = zip(*local.allgather((comm.rank, os.sched_getaffinity(0))), strict=True)
-    process.hosts, process.watch = comm.allgather(neighbours[0]), Watch(comm.Dup())
+    process.hosts, process.watch = comm.allgather(neighbours[0]), Watch(comm.Dup(), process.background)
+    _unlink_shared_memory()
     share = wy._cores.available_cores() // sum(bool(other & cores[local.rank]) for other in cores)
     process.watch.spins = share > 0
     if not wy._settings.threads():
@@ -141,6 +146,12 @@ def init() -> None:
     atexit.register(_leave)
 
 
+def _unlink_shared_memory() -> None:
+    """All ranks have it mapped by now. MPICH would remove its name only at a clean end."""
+    for name in re.findall(r"(?m) (/dev/shm/mpich_shm_\w+)$", Path("/proc/self/maps").read_text(errors="replace")):
+        Path(name).unlink(missing_ok=True)
+
+
 def _leave() -> None:
     from mpi4py import MPI
 
@@ -148,23 +159,25 @@ def _leave() -> None:
         return
     assert process.watch
     sys.stdout.flush()
-    hosts = world().hosts
+    hosts, trouble = world().hosts, None
     if hosts and not process.failed:
-        process.failed = True
-        with suppress(MismatchError):  # the ranks that wanted to go on report it
+        try:
             for group in process.groups:
                 for lane in group._lanes.values():
                     lane.drain()
-            hosts.watch.timeout = float("inf")  # the others may have work of their own to finish
+            process.watch.timeout = math.inf  # the others may have work of their own to finish
             hosts.agree("the end of the program")
-            process.failed = False
+        except (MismatchError, StallError) as error:
+            print(trouble := f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
     process.watch.close()
-    if not process.failed:
+    if not (process.failed or trouble):
         for group in process.groups:
             group._close()
         MPI.Finalize()
     elif settings.restarts() is None:  # another launcher might leave the others waiting
         MPI.COMM_WORLD.Abort(1)
+    elif trouble:
+        os._exit(1)  # nothing else changes the status this late
 
 
 def world() -> Group:

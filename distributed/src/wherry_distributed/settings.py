@@ -7,6 +7,8 @@ from wherry.errors import UserError
 
 DEFAULT_TIMEOUT = 600.0
 
+_JOB_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"  # of MPICH, Open MPI and Slurm
+
 
 def timeout() -> float:
     """WHERRY_TIMEOUT: the seconds that a rank waits for another before it calls that one stalled."""
@@ -32,6 +34,10 @@ def is_working_copy() -> bool:
 
 
 def launched_ranks() -> int:
-    """The size of the job, as the process managers of MPICH, Open MPI and Slurm announce it."""
-    names = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
-    return next((int(os.environ[name]) for name in names if name in os.environ), 1)
+    return next((int(os.environ[name]) for name in _JOB_SIZES if name in os.environ), 1)
+
+
+def forget_launch() -> None:
+    """So that a process which a rank starts does not take itself for that rank."""
+    for name in _JOB_SIZES:
+        os.environ.pop(name, None)

@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import wherry as wy
@@ -33,11 +34,31 @@ class Work:
         return self._result
 
 
+class Background:
+    """What a process's lanes have yet to finish, and whether its main thread is waiting for that."""
+
+    def __init__(self) -> None:
+        self.unfinished: dict[Future[None], Lane] = {}
+        self._joined: Future[None] | None = None
+
+    def join(self, future: Future[None]) -> None:
+        self._joined = future
+        try:
+            future.result()
+        finally:
+            self._joined = None
+
+    def holds_up_all(self, is_main: bool) -> bool:
+        """Whether nothing in the process can go on until the thread that asks does."""
+        unfinished = self.unfinished.copy()
+        return not unfinished if is_main else self._joined in unfinished and len(set(unfinished.values())) == 1
+
+
 class Lane:
     """Runs jobs in the order given, be they in the background or not."""
 
-    def __init__(self, unfinished: set[object]) -> None:
-        self._unfinished = unfinished
+    def __init__(self, background: Background) -> None:
+        self._background = background
         self._jobs: queue.SimpleQueue[tuple[Future[None], Callable[[], Any]]] | None = None
         self._stream: wy.cuda.Stream | None = None
         self._last: Future[None] | None = None
@@ -46,7 +67,7 @@ class Lane:
     def drain(self) -> None:
         if self._last:
             last, self._last = self._last, None
-            last.result()
+            self._background.join(last)
         if self._last_on_gpu:
             self._last_on_gpu.wait()
             self._last_on_gpu = None
@@ -58,9 +79,9 @@ class Lane:
             self._jobs = queue.SimpleQueue()
             threading.Thread(target=self._serve, args=[self._jobs], name="wherry-lane", daemon=True).start()
         self._last = future = Future[None]()
-        self._unfinished.add(future)
+        self._background.unfinished[future] = self
         self._jobs.put((future, job))
-        return Work(future.result)
+        return Work(partial(self._background.join, future))
 
     def _start_on_gpu(self, job: Callable[[], Any]) -> Work:
         if self._last:
@@ -82,7 +103,7 @@ class Lane:
             except BaseException as error:
                 failure = error
             del job  # and its tensors
-            self._unfinished.discard(future)
+            del self._background.unfinished[future]
             future.set_exception(failure) if failure else future.set_result(None)
 
 

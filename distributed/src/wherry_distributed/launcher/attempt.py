@@ -44,6 +44,7 @@ class Attempt:
         self._causes: defaultdict[int, str] = defaultdict(str)
         self._deadline = self._meeting_deadline = math.inf
         self.failure: Failure | None = None
+        self.lost_a_host = False
         self.ended_by: int | None = None  # a signal to the launcher
 
     def _send(self, site: Site, rank: int | None, kind: str, content: Any) -> None:
@@ -80,7 +81,6 @@ class Attempt:
                     self._send(self._homes[each], each, "pmi", reply)
             except LookupError:
                 self._fail(rank, 1, f"ended the job through MPI ({line})")
-            self._meeting_deadline = time.monotonic() + self._timeout if self._directory.waiting else math.inf
             return
         self._files[rank].write(line + "\n")
         if self.failure and self.failure.rank != rank and not self.ended_by and kind == "stderr":
@@ -109,17 +109,21 @@ class Attempt:
                 if rest := self._unfinished.pop((rank, stream), ""):
                     self._line(rank, stream, rest)
             if kind == "lost":
+                self.lost_a_host = True
                 self._fail(rank, 1, "was lost with its host")
             elif content < 0:
                 name = next((known.name for known in signal.Signals if known == -content), f"signal {-content}")
                 self._fail(rank, 128 - content, f"was killed by {name}" + " (out of memory?)" * (name == "SIGKILL"))
             elif content:
                 self._fail(rank, content, f"exited with status {content}")
+            elif rank in self._directory.joined - self._directory.left and self._running:
+                self._fail(rank, 1, "exited without leaving the job")
 
     def _check_meeting(self) -> None:
-        """MPI's start and end need every rank."""
-        if waiting := self._directory.waiting:
-            absent = set(range(len(self._homes))).difference(waiting)
+        """MPI's start waits for every rank, and for ever."""
+        joined = self._directory.joined
+        if joined and (absent := set(range(len(self._homes))) - joined):
+            self._meeting_deadline = min(self._meeting_deadline, time.monotonic() + self._timeout)
             if gone := absent - self._running:
                 self._fail(min(gone), 1, "ended while the others were waiting for it in dist.init()")
             elif time.monotonic() > self._meeting_deadline:
@@ -141,6 +145,7 @@ class Attempt:
                 with suppress(queue.Empty):
                     self._handle(*self._events.get(timeout=0.1))
                 self._check_meeting()
+            self.lost_a_host |= bool(self._running)  # or so it seems, since they do not answer
 
     def _log(self, rank: int) -> Path:
         return self._logs / f"rank-{rank}.log"

@@ -17,7 +17,8 @@ def launch(
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Place the ranks on this Ray cluster.")] = None,
     log_dir: Annotated[Path | None, Option(help="Keep each rank's output in this folder.")] = None,
     max_restarts: Annotated[
-        int | None, Option(help="Start again after a failure.", show_default=f"0; with --ray {job.RESTARTS_ON_RAY}")
+        int | None,
+        Option(help="Start again after a failure.", show_default=f"0; on Ray {job.RESTARTS_ON_RAY}, if nodes are lost"),
     ] = None,
     timeout: Annotated[
         float | None, Option(help="Seconds that a rank may keep others waiting.", show_default=f"{DEFAULT_TIMEOUT:g}")

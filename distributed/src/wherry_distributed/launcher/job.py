@@ -95,12 +95,12 @@ def launch(
                     "--ray chooses the hosts and their GPUs; leave out --hosts, and give --devices cpu or cuda"
                 )
             place = stack.enter_context(Cluster(ray, ranks, devices, timeout)).place
-            max_restarts = RESTARTS_ON_RAY if max_restarts is None else max_restarts
         else:
             place = partial(on_hosts, _local_hosts(ranks, devices, hosts))
         logs = Path(log_dir or tempfile.mkdtemp(prefix="wherry-launch-"))
         logs.mkdir(parents=True, exist_ok=True)
-        status = _run(place, words, environment, logs, timeout, max_restarts or 0)
+        for_hosts = RESTARTS_ON_RAY if ray and max_restarts is None else 0
+        status = _run(place, words, environment, logs, timeout, max_restarts or for_hosts, bool(for_hosts))
     if not log_dir and not status:
         shutil.rmtree(logs)
     return status
@@ -108,7 +108,7 @@ def launch(
 
 def _run(
     place: Callable[[], list[Site]], program: list[str], environment: dict[str, str], logs: Path, timeout: float,
-    max_restarts: int,
+    max_restarts: int, only_for_hosts: bool,
 ) -> int:  # fmt: skip
     for restarts in range(max_restarts + 1):
         if restarts:
@@ -124,5 +124,7 @@ def _run(
         if not attempt.failure:
             return 0
         print(attempt.report(), file=sys.stderr)
+        if only_for_hosts and not attempt.lost_a_host:
+            break
     assert attempt.failure
     return attempt.failure.status

@@ -20,13 +20,16 @@ class Directory:
                 runs.append([host, 1, count])
         blocks = ",".join(f"({','.join(map(str, run))})" for run in runs)
         self._values = {"PMI_process_mapping": f"(vector,{blocks})"}
-        self.waiting: list[int] = []  # at the barrier
+        self._waiting: list[int] = []  # at the barrier
+        self.joined: set[int] = set()  # the ranks that have started MPI
+        self.left: set[int] = set()  # and ended it
 
     def answer(self, rank: int, request: str) -> list[tuple[int, str]]:
         """The lines to send, each with its rank."""
         fields = dict(field.partition("=")[::2] for field in request.split())
         match fields.get("cmd"):
             case "init":
+                self.joined.add(rank)
                 reply = "response_to_init pmi_version=1 pmi_subversion=1 rc=0"
             case "get_maxes":
                 reply = "maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024"
@@ -42,12 +45,13 @@ class Directory:
                 value = self._values.get(fields["key"])
                 reply = "get_result rc=1 msg=not_found" if value is None else f"get_result rc=0 value={value}"
             case "barrier_in":
-                self.waiting.append(rank)
-                if len(self.waiting) < self._size:
+                self._waiting.append(rank)
+                if len(self._waiting) < self._size:
                     return []
-                waiting, self.waiting = self.waiting, []
+                waiting, self._waiting = self._waiting, []
                 return [(each, "cmd=barrier_out rc=0\n") for each in waiting]
             case "finalize":
+                self.left.add(rank)
                 reply = "finalize_ack rc=0"
             case _:  # such as abort
                 raise LookupError(request)

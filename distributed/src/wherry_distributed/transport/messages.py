@@ -17,6 +17,7 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from wherry import Tensor
+from wherry._native import to_numpy
 
 from ..errors import mismatch
 from .interface import Bounds, even_bounds, sizes_of
@@ -31,21 +32,21 @@ _HEADER, _DATA = 1, 2
 
 
 def array_of(tensor: Tensor) -> Array:
-    return tensor.detach().numpy().ravel("K")
+    return to_numpy(tensor, tensor.dtype.numpy).ravel("K")
 
 
+@np.errstate(all="ignore")
 def combine(terms: Sequence[Array], op: str, out: Array) -> None:
     """`out` may be one of the first two terms. 16-bit floats are rounded once, at the end."""
     ufunc = _UFUNCS[op]
     total = out if out.itemsize != 2 else np.empty(len(out), np.float32)
-    with np.errstate(all="ignore"):
-        ufunc(terms[0], terms[1], total, dtype=total.dtype)
-        for term in terms[2:]:
-            ufunc(total, term, total, dtype=total.dtype)
-        if op == "mean":
-            total *= 1 / len(terms)
-        if total is not out:
-            out[:] = total
+    ufunc(terms[0], terms[1], total, dtype=total.dtype)
+    for term in terms[2:]:
+        ufunc(total, term, total, dtype=total.dtype)
+    if op == "mean":
+        total *= 1 / len(terms)
+    if total is not out:
+        out[:] = total
 
 
 def pieces(array: Array, bounds: Bounds, length: int) -> list[list[Array]]:

@@ -19,6 +19,7 @@ from mpi4py import MPI
 
 from .. import settings
 from ..errors import StallError, mismatch, name_ranks
+from ..work import Background
 
 _QUESTION, _ANSWER = 1, 2
 _FIRST_QUESTION = 1.0  # seconds; each later one comes after twice as long
@@ -39,10 +40,10 @@ class _Status(NamedTuple):
 
 
 class Watch:
-    def __init__(self, comm: Any) -> None:
+    def __init__(self, comm: Any, background: Background) -> None:
         self._comm, self.rank, self.timeout = comm, comm.rank, settings.timeout()
         self.turns: Counter[Hashable] = Counter()
-        self.background: set[object] = set()  # work that other threads have yet to finish
+        self._background = background
         self.spins = False  # whether each rank has a core of its own
         self._main = threading.main_thread().ident
         self._blocked: Wait | None = None
@@ -57,7 +58,7 @@ class Watch:
         self._thread.join()
 
     def _status(self) -> _Status:
-        blocked = None if self.background else self._blocked  # before the turns, which must be no older
+        blocked = self._blocked  # before the turns, which must be no older
         frames = traceback.extract_stack(sys._current_frames().get(self._main or 0), 12)
         own = [frame for frame in frames if "runpy" not in frame.filename]
         return _Status(self.turns.copy(), blocked, "".join(traceback.format_list(own)))
@@ -112,8 +113,6 @@ class Watch:
 
         wait, question, last = Wait(call, ranks, channel, turn), _FIRST_QUESTION, False
         try:
-            if is_main:
-                self._blocked = wait
             while not done():
                 waited = time.monotonic() - start
                 time.sleep(min(waited / 16, 2e-3))
@@ -123,10 +122,11 @@ class Watch:
                 if waited > question:
                     self._ask(self._absent(wait))
                     question = 2 * waited + _TIME_TO_ANSWER * last
-                if waited > _FIRST_QUESTION and is_main and not self.background:
+                if waited > _FIRST_QUESTION and self._background.holds_up_all(is_main):
+                    self._blocked = wait
                     self._refuse_deadlock(wait)
                 if waited > self.timeout + _TIME_TO_ANSWER and not done():
                     raise self._stall(wait)
         finally:
-            if is_main:
+            if self._blocked is wait:
                 self._blocked = None

@@ -24,6 +24,11 @@ CASES = {
     "Conv2d": (lambda nn: nn.Conv2d(4, 6, (3, 2), 2, 1, groups=2), [IMAGES]),
     "Conv2d reflecting": (lambda nn: nn.Conv2d(4, 2, 4, padding="same", padding_mode="reflect", bias=False), [IMAGES]),
     "Conv1d": (lambda nn: nn.Conv1d(4, 6, 3, dilation=2, padding=1, padding_mode="circular"), [(2, 4, 9)]),
+    "pad that cuts and wraps": (
+        lambda nn: nn.Conv2d(4, 2, 1),
+        [IMAGES],
+        lambda m, lib, x: lib.nn.functional.pad(m(x), (-1, 2, 2, -1), "circular"),
+    ),
     "ConvTranspose2d": (
         lambda nn: nn.ConvTranspose2d(4, 6, 3, 2, 1, groups=2),
         [IMAGES],

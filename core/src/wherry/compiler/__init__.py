@@ -5,10 +5,10 @@ from .cell_file import load_cell
 from .control import cond, scan, while_loop
 from .function import Jitted, jit
 from .graph import Graph
-from .tracer import TraceError
+from .tracer import TraceError, untraced
 from .transforms import grad, value_and_grad, vmap
 
 __all__ = [
-    "Cell", "Graph", "Instance", "Jitted", "TraceError", "cond", "grad", "jit", "load_cell", "scan", "value_and_grad",
-    "vmap", "while_loop",
+    "Cell", "Graph", "Instance", "Jitted", "TraceError", "cond", "grad", "jit", "load_cell", "scan", "untraced",
+    "value_and_grad", "vmap", "while_loop",
 ]  # fmt: skip

@@ -107,6 +107,17 @@ def current_trace() -> Any:
     return _native.observer()
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Ops run at once and record nothing, even while a function is traced. It is for work on constants."""
+    outer = _native.swap_observer(None)
+    try:
+        with tracing(None), no_grad():
+            yield
+    finally:
+        _native.swap_observer(outer)
+
+
 class Trace:
     """What a function does to tensors. A branch or a loop's body has a trace of its own, inside an `outer` one."""
 

@@ -261,6 +261,9 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
             f"pad: needs pairs of widths and a known mode, and a value only for 'constant', got {mode!r}"
         )
     for dim, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
+        if mode == "circular" and min(before, after) < 0:  # what is cut off does not come round
+            input = pad_with(input, 0, [0, 0] * (dim - 1) + [min(before, 0), min(after, 0)])
+            before, after = max(before, 0), max(after, 0)
         size = input.size(-dim)
         if mode != "replicate" and max(before, after) > size - (mode == "reflect"):
             raise RuntimeError(f"pad: {max(before, after)} is too wide to {mode} a dimension of {size}")

@@ -1,0 +1,7 @@
+"""ONNX models as modules of Wherry's own ops, which can be trained and compiled."""
+
+from . import backend
+from .importer import Imported, load
+from .registry import Unsupported
+
+__all__ = ["Imported", "Unsupported", "backend", "load"]

@@ -171,6 +171,10 @@ class Shards:
         made = {layer: _Unit(names[layer], own, self._group, keeps) for layer, own in members.items()}
         self._rest, self._units = made.pop(model), list(made.values())
         self._weights = list(weights.values())
+        in_layers = {parameter for layer in layers for parameter in layer.parameters()}
+        tables = {module.weight for module in model.modules() if type(module) is nn.Embedding}
+        self._tables = [x.whole for x in self._rest.weights if x.shard in tables and x.shard not in in_layers]
+        self._lacks_tables = False
         self._open: _Unit | None = None  # the one that backward is in
         self._reductions: deque[Work] = deque()
         self._is_scheduled = False
@@ -182,8 +186,21 @@ class Shards:
                 module.register_forward_pre_hook(partial(self._before, number))
                 module.register_forward_hook(partial(self._after, number))
             elif module not in inside or inside[module] is module:
-                module.register_forward_pre_hook(lambda *_: self._rest.gather())
+                module.register_forward_pre_hook(self._before_the_rest)
                 module.register_forward_hook(partial(self._after, None))
+
+    def _before_the_rest(self, *_: Any) -> None:
+        if self._lacks_tables:  # activation checkpointing looks words up again
+            self._lacks_tables = False
+            self._rest.release()
+        self._rest.gather()
+
+    def _drop_tables(self) -> None:
+        """They are often the largest weights, and the derivative of a lookup does not read them."""
+        for table in self._tables if self._stage == 3 and self.syncs else ():
+            if table._storage_users == 1:  # so the tape has not saved it for anything else
+                table._release_storage()
+                self._lacks_tables = True
 
     def _before(self, number: int, *_: Any) -> None:
         self._rest.gather()
@@ -207,6 +224,7 @@ class Shards:
         self._schedule()
         self._rest.gather()
         if number is not None and self._units[number] is not self._open:
+            self._drop_tables()
             self._leave()
             self._open = self._units[number]
             self._open.gather()
@@ -227,6 +245,7 @@ class Shards:
 
     def _finish(self) -> None:
         self._leave()
+        self._lacks_tables = False
         self._is_scheduled, everything = False, [*self._units, self._rest]
         for unit in everything if self.syncs else self._units:
             unit.release()

@@ -35,9 +35,10 @@ def _digest(call: str) -> int:
 class Windows(Messages):
     def __init__(self, comm: Any, ranks: Sequence[int], channel: Hashable, watch: Watch) -> None:
         super().__init__(comm, ranks, channel, watch)
-        self._window: Any = MPI.Win.Allocate_shared(_FLAGS + 2 * _SLOT, comm=comm)
+        self._window = MPI.Win.Allocate_shared(_FLAGS + 2 * _SLOT, comm=comm)
         self._window.Lock_all(MPI.MODE_NOCHECK)
-        self._memory = [np.frombuffer(self._window.Shared_query(rank)[0], np.uint8) for rank in range(self.size)]
+        buffers: list[Any] = [self._window.Shared_query(rank)[0] for rank in range(self.size)]
+        self._memory = [np.frombuffer(buffer, np.uint8) for buffer in buffers]
         self._memory[self.rank][:_FLAGS] = 0
         self._flags = [memory[:16].view(np.int64).data for memory in self._memory]
         self._fence, self._meetings = self._window.Sync, 0

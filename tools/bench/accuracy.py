@@ -17,7 +17,7 @@ MINILM, MULTILINGUAL = JOBS["minilm"]["model"], "sentence-transformers/paraphras
 RECIPES = {
     "banking77": {"task": TEXT, "model": MINILM, "max_steps": 200, "lr": 5e-4},
     "wnut17": {"task": TOKENS, "model": MINILM, "epochs": 2, "lr": 5e-4},
-    "jsts": {"task": VECTORS, "model": MULTILINGUAL, "max_steps": 60, "lr": 5e-5},
+    "jsts": {"task": VECTORS, "model": MULTILINGUAL, "max_steps": 40, "lr": 1e-4},
     "tinyshakespeare": JOBS["gpt2"] | {"max_steps": 20, "batch_size": 4, "lr": 2e-4, "eval_fraction": 0.02},
     "gsm8k": JOBS["lora"] | {"max_steps": 20, "lr": 1e-3, "eval_fraction": 0.01},
     "clothing": {"task": IMAGES, "model": "facebook/dinov2-small", "max_steps": 30, "batch_size": 16, "lr": 5e-5},

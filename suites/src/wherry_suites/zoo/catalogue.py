@@ -26,7 +26,7 @@ CATALOGUE = [
     Entry(_VECTORS, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 118, "Apache-2.0", "50 languages"),
     Entry(_LANGUAGE, "HuggingFaceTB/SmolLM2-135M-Instruct", 135, "Apache-2.0", "English; chat"),
     Entry(_LANGUAGE, "distilbert/distilgpt2", 82, "Apache-2.0", "English; plain text"),
-    Entry(_IMAGES, "facebook/dinov2-small", 22, "Apache-2.0", "learns from few images"),
+    Entry(_IMAGES, "facebook/dinov2-small", 22, "Apache-2.0", "self-supervised"),
     Entry(_IMAGES, "timm/resnet18.a1_in1k", 12, "Apache-2.0", "the fastest; opens in timm"),
     Entry(_IMAGES, "microsoft/resnet-50", 26, "Apache-2.0", ""),
     Entry(_IMAGES, "google/vit-base-patch16-224", 86, "Apache-2.0", ""),

@@ -7,8 +7,16 @@ from typing import Annotated
 from typer import Option
 
 from wherry_suites.commands import Device, Model, Precision
+from wherry_suites.job import Job
 
-from . import explaining
+from . import distilling, explaining, pruning
+
+Train = Annotated[Path, Option(help="The training data.")]
+Output = Annotated[Path, Option(help="The folder for the new model and its checkpoints.")]
+Eval = Annotated[Path | None, Option(help="Data to score both models on.")]
+Epochs = Annotated[float | None, Option(help="Passes over the data.", show_default="3")]
+Rate = Annotated[float | None, Option(help="The highest learning rate.", show_default=str(Job.lr))]
+Config = Annotated[Path | None, Option(help="A TOML or YAML file of other options of `wherry finetune`.")]
 
 
 def explain(
@@ -28,6 +36,40 @@ def explain(
     if html:
         explanation.save(html)
     print(json.dumps(explanation.summary(), ensure_ascii=False))
+
+
+def prune(
+    model: Model,
+    train: Train,
+    output: Output,
+    layers: Annotated[int | None, Option(help="Layers to keep.")] = None,
+    channels: Annotated[int | None, Option(help="Feed-forward channels to keep in each layer.")] = None,
+    heads: Annotated[int | None, Option(help="Heads to keep in each layer. Only Wherry opens the result.")] = None,
+    eval: Eval = None,
+    epochs: Epochs = None,
+    lr: Rate = None,
+    config: Config = None,
+    device: Annotated[str | None, Option(metavar="auto|cpu|cuda", show_default="auto")] = None,
+) -> None:
+    """Remove an encoder's least important parts, and train what is left. The same command again resumes."""
+    print(json.dumps(pruning.prune(**locals())))
+
+
+def distill(
+    teacher: Model,
+    student: Annotated[str, Option(help="The model to train: a name on the hub, or a folder.")],
+    train: Train,
+    output: Output,
+    temperature: Annotated[float, Option(help="Divides the logits of both models.")] = 2.0,
+    teacher_share: Annotated[float, Option(help="The teacher's share of the loss; the labels have the rest.")] = 0.5,
+    eval: Eval = None,
+    epochs: Epochs = None,
+    lr: Rate = None,
+    config: Config = None,
+    device: Annotated[str | None, Option(metavar="auto|cpu|cuda", show_default="auto")] = None,
+) -> None:
+    """Train a small classifier on a larger one's answers. The same command again resumes."""
+    print(json.dumps(distilling.distill(**locals())))
 
 
 def serve(

@@ -14,6 +14,7 @@ from .hardware import Hardware
 from .job import Job, flag, require_known
 from .job_file import read_job_file
 from .tasks import TASKS, task_named
+from .tasks.task import Task
 from .training import loop
 from .training.folder import OutputFolder
 from .training.monitor import Callback, Monitor
@@ -32,7 +33,7 @@ _FIXED_IF_GIVEN = ("lora_rank", "lora_alpha", "freeze_layers", "augment", "patie
 _ALTERNATIVES = [("epochs", "max_steps"), ("eval", "eval_fraction")]
 
 
-def _job_from(options: dict[str, Any], config: str | os.PathLike[str] | None) -> Job:
+def job_from(options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> Job:
     require_known(options, [field.name for field in fields(Job)])
     options = {option: value for option, value in options.items() if value is not None}
     replaced = {option for pair in _ALTERNATIVES if options.keys() & pair for option in pair}
@@ -62,10 +63,15 @@ def finetune(
     `options` are those of `wherry finetune`, with underscores. The same call again resumes an unfinished job.
     In a script that `wherry launch` runs, every rank makes this call.
     """
-    job = _job_from(options | {"task": task}, config)
+    job = job_from(options | {"task": task}, config)
+    return run(job, task_named(job.task), callbacks, quiet)
+
+
+def run(job: Job, kind: type[Task], callbacks: Sequence[Callback] = (), quiet: bool = False) -> dict[str, Any]:
+    """`kind` is the job's task, or a subclass with another loss."""
     hardware = Hardware.for_job(job)
     team, reporter = hardware.team, Reporter(quiet or not hardware.team.is_first)
-    started, examples, held_out = task_named(job.task).begin(job, reporter.say, hardware)
+    started, examples, held_out = kind.begin(job, reporter.say, hardware)
     trainer = (Trainer if team.size == 1 else ParallelTrainer)(started, examples, job, hardware)
     chosen = job.changed(*_FIXED_IF_GIVEN, *["eval_every"] * bool(job.patience or job.keep_best))
     identity = {

@@ -25,6 +25,7 @@ def read_config(config: Config) -> EncoderConfig:
         pooler_activation="tanh",
         head_dropout=config.fraction("classifier_dropout", dropout),
         initializer_range=config.fraction("initializer_range", 0.02),
+        kept_heads=config.count("wherry_kept_heads", 0, least=0) or None,
     )
 
 

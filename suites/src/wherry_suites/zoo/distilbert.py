@@ -24,6 +24,7 @@ def read_config(config: Config) -> EncoderConfig:
         pooler_activation="relu",
         head_dropout=config.fraction("seq_classif_dropout", 0.2),
         initializer_range=config.fraction("initializer_range", 0.02),
+        kept_heads=config.count("wherry_kept_heads", 0, least=0) or None,
     )
 
 

@@ -36,6 +36,7 @@ class EncoderConfig:
     initializer_range: float
     first_position: int = 0  # the row of the position table that a text starts at
     drops_before_pooler: bool = False
+    kept_heads: int | None = None  # in each layer, if some have been pruned
 
     def __post_init__(self) -> None:
         head_size(self.width, self.heads)
@@ -53,7 +54,9 @@ class Layer(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        self.query, self.key, self.value, self.output = (Linear(config.width, config.width) for _ in range(4))
+        features = config.width // config.heads * (config.kept_heads or config.heads)
+        self.query, self.key, self.value = (Linear(config.width, features) for _ in range(3))
+        self.output = Linear(features, config.width)
         self.attention_norm = nn.LayerNorm(config.width, config.norm_eps)
         self.up = Linear(config.width, config.inner_width)
         self.down = Linear(config.inner_width, config.width)
@@ -96,7 +99,7 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
         before = ["words.*", "positions.*", "token_types.*", "norm.*"]
-        self.plan = Plan(splits=layer_splits(config.heads), layers="layers", before=before)
+        self.plan = Plan(splits=layer_splits(config.kept_heads or config.heads), layers="layers", before=before)
 
     def forward(self, tokens: PackedTokens, first_only: bool = False) -> Any:
         states, first = self.words(tokens.ids).float(), self.config.first_position

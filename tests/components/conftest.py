@@ -1,7 +1,8 @@
 import pytest
 
 import wherry_suites
-from tests.suites.models import IMAGES, PAIRS, TASK, TRAIN, VECTORS, make_pictures, make_tiny, make_vision
+from tests.suites.conftest import jobs, llama, pictures, resnet, tiny  # noqa: F401
+from tests.suites.models import IMAGES, PAIRS, TASK, TRAIN, VECTORS, make_tiny, make_vision
 
 
 def _tuned(factory, task, model, train, **options):
@@ -21,12 +22,7 @@ def embedder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def pictures(tmp_path_factory):
-    return make_pictures(tmp_path_factory.mktemp("pictures"))
-
-
-@pytest.fixture(scope="session")
-def seer(tmp_path_factory, pictures):
+def seer(tmp_path_factory, pictures):  # noqa: F811
     """A ResNet that tells the pictures' tints apart."""
     import transformers
 

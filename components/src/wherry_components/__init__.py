@@ -3,16 +3,19 @@
 from .attribution import grad_cam, integrated_gradients, occlusion
 from .distilling import distill
 from .explaining import Explanation, explain
+from .inspection import Report, inspect
 from .pruning import prune
 from .surgery import find, freeze, replace, tap
 
 __all__ = [
     "Explanation",
+    "Report",
     "distill",
     "explain",
     "find",
     "freeze",
     "grad_cam",
+    "inspect",
     "integrated_gradients",
     "occlusion",
     "prune",

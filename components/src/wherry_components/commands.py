@@ -9,7 +9,7 @@ from typer import Option
 from wherry_suites.commands import Device, Model, Precision
 from wherry_suites.job import Job
 
-from . import distilling, explaining, pruning
+from . import distilling, explaining, inspection, pruning
 
 Train = Annotated[Path, Option(help="The training data.")]
 Output = Annotated[Path, Option(help="The folder for the new model and its checkpoints.")]
@@ -17,6 +17,22 @@ Eval = Annotated[Path | None, Option(help="Data to score both models on.")]
 Epochs = Annotated[float | None, Option(help="Passes over the data.", show_default="3")]
 Rate = Annotated[float | None, Option(help="The highest learning rate.", show_default=str(Job.lr))]
 Config = Annotated[Path | None, Option(help="A TOML or YAML file of other options of `wherry finetune`.")]
+
+
+def inspect(
+    model: Model,
+    data: Annotated[Path | None, Option(help="Labelled data to run it on and to score it by.")] = None,
+    against: Annotated[str | None, Option(help="Another model, to show beside it.")] = None,
+    html: Annotated[Path | None, Option(help="Write the whole report as one page.")] = None,
+    trace: Annotated[Path | None, Option(help="Write the time of each op as a trace for Perfetto.")] = None,
+) -> None:
+    """Summarise a model's size, cost and scores as one JSON object."""
+    report = inspection.inspect(model, data=data, against=against)
+    if html:
+        report.save(html)
+    if trace:
+        report.save_trace(trace)
+    print(json.dumps(report.summary(), ensure_ascii=False))
 
 
 def explain(

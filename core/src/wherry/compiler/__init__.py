@@ -1,5 +1,6 @@
 """The compiler. docs/compiler.md says how it is used, and what each of these files does."""
 
+from .._modes import tracing
 from .cell import Cell, Instance
 from .cell_file import load_cell
 from .control import cond, scan, while_loop
@@ -9,6 +10,6 @@ from .tracer import TraceError, untraced
 from .transforms import grad, value_and_grad, vmap
 
 __all__ = [
-    "Cell", "Graph", "Instance", "Jitted", "TraceError", "cond", "grad", "jit", "load_cell", "scan", "untraced",
-    "value_and_grad", "vmap", "while_loop",
+    "Cell", "Graph", "Instance", "Jitted", "TraceError", "cond", "grad", "jit", "load_cell", "scan", "tracing",
+    "untraced", "value_and_grad", "vmap", "while_loop",
 ]  # fmt: skip

@@ -31,6 +31,7 @@ CASES = {
         "a NaN on one rank": ("chat", {"poisoned": 2}, SHARD),
         "a stage with nothing to train": ("labels", {"freeze_layers": 1, "keep_best": True, "eval_every": 1}, PIPELINE),
         "adapters": ("blocks", LORA, TENSOR),
+        "adapters on whole replicas": ("chat", LORA, {}),
         "images in a pipeline": ("vit", {}, PIPELINE),
     },
     3: {kind: (kind, {}, SHARD if number % 2 else {"micro_batch_size": 9}) for number, kind in enumerate(KINDS)}

@@ -44,11 +44,11 @@ class Layout:
     data: int = 1
     tensor: int = 1
     pipeline: int = 1
-    shard: bool = False
+    shard: int = 0  # the stage: 0, 1 or 3
     micro_batches: int = 1
 
     def __str__(self) -> str:
-        sizes = {"sharded" if self.shard else "data": self.data, "tensor": self.tensor, "pipeline": self.pipeline}
+        sizes = {"sharded" if self.shard == 3 else "data": self.data, "tensor": self.tensor, "pipeline": self.pipeline}
         return " x ".join(f"{size} {name}" for name, size in sizes.items() if size > 1)
 
     def parameters(self, model: Model) -> float:
@@ -68,9 +68,9 @@ def step_seconds(machine: Machine, model: Model, layout: Layout, tokens: float) 
     if stages > 1:
         micro_batch += 2 * (link["pipeline"].latency + states / link["pipeline"].rate)
     once = layers * link["data"].one_way(weights / layers, data)
-    if layout.shard:  # two gathers and a reduce-scatter for each micro-batch
+    if layout.shard == 3:  # two gathers and a reduce-scatter for each micro-batch
         micro_batch, after = micro_batch + max(3 * once - compute * machine.overlaps, 0), 0.0
-    else:  # an all-reduce, beside the last backward pass
+    else:  # the traffic of an all-reduce, beside the last backward pass
         after = max(2 * once - compute * 2 / 3 * machine.overlaps, 0)
     return (count + stages - 1) * micro_batch + after + weights / 4 / (data if layout.shard else 1) * machine.update
 
@@ -87,7 +87,7 @@ def estimate() -> None:
     for gpus in (8, 64, 256, 1024):
         ideal, cells = TOKENS_A_GPU * LLAMA_8B.flops / H100.flops, []
         for layout in (
-            Layout(gpus, shard=True),
+            Layout(gpus, shard=3),
             Layout(gpus // 4, 4, micro_batches=4),
             Layout(gpus // 8, 2, 4, micro_batches=32),
         ):
@@ -140,8 +140,8 @@ def check(train: str, steps: int) -> None:
     model = Model(alone["layers"], alone["width"], alone["in_layers"], alone["parameters"] - alone["in_layers"], flops)
     rate = alone["tokens"] * flops / (alone["seconds"] - alone["update"])
     machine, rows = Machine(rate, alone["update"] / alone["parameters"], link, link, 2, 4, False), []
-    for layout in (Layout(2), Layout(2, shard=True), Layout(tensor=2), Layout(pipeline=2, micro_batches=4)):
-        options = {"shard": layout.shard, "tensor_parallel": layout.tensor, "pipeline_parallel": layout.pipeline}
+    for layout in (Layout(2, shard=1), Layout(2, shard=3), Layout(tensor=2), Layout(pipeline=2, micro_batches=4)):
+        options = {"shard": layout.shard == 3, "tensor_parallel": layout.tensor, "pipeline_parallel": layout.pipeline}
         options["micro_batch_size"] = job["batch_size"] // layout.data // layout.micro_batches
         measured = distributed.on_ranks(2, distributed.ours, job=job | options)["seconds"]
         predicted = step_seconds(machine, model, layout, alone["tokens"])

@@ -74,6 +74,7 @@ class _Unit:
     def __init__(self, name: str, weights: list[_Weight], group: Group, keeps: bool) -> None:
         self.name, self.weights, self._group, self._keeps = name or "the model", weights, group, keeps
         self._gathered: list[Any] | None = None  # the state of the shards that the whole weights show
+        self._stale: list[_Weight] = []  # those that are being gathered
         self._work: Work | None = None
 
     def _state(self) -> list[Any]:
@@ -82,20 +83,22 @@ class _Unit:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         """Refilled weights are as backward saved them, whereas kept ones have changed."""
-        versions = [weight.whole._version for weight in self.weights]
+        versions = [weight.whole._version for weight in self._stale]
         with tracing(None):  # or activation checkpointing would take the next unit's weights for inputs
             yield
-        for weight, version in zip(self.weights, versions, strict=True):
+        for weight, version in zip(self._stale, versions, strict=True):
             count_write(weight.whole) if self._keeps else set_version(weight.whole, version)
 
     def prefetch(self) -> None:
         if self._work or self._gathered == self._state():
             return
         self.release()
+        shown = self._gathered or [None] * len(self.weights)  # kept weights that are frozen need no second gathering
+        self._stale = [weight for weight, state in zip(self.weights, shown, strict=True) if state != weight.state()]
         with self._writing():
-            for weight in self.weights:
+            for weight in self._stale:
                 weight.fill()
-            wholes = [weight.whole for weight in self.weights]
+            wholes = [weight.whole for weight in self._stale]
             self._work = buckets.gather_rows(f"the gathering of {self.name}", wholes, self._group)
         self._gathered = self._state()
 
@@ -122,7 +125,7 @@ class _Unit:
     def has_gradients(self) -> bool:
         return any(weight.whole.grad is not None for weight in self.weights)
 
-    def reduce(self) -> Work:
+    def reduce(self, frees: bool) -> Work:
         """Takes the whole gradients, and adds their mean over the ranks to those of the shards."""
         trained, gradients = [weight for weight in self.weights if weight.whole.requires_grad], []
         for weight in trained:
@@ -138,7 +141,7 @@ class _Unit:
         def keep(_: None) -> None:
             for weight in reversed(trained):
                 own, shard = weight.own_rows(gradients.pop()), weight.shard
-                shard.grad = own.clone() if shard.grad is None else shard.grad.add_(own)
+                shard.grad = (own.clone() if frees else own) if shard.grad is None else shard.grad.add_(own)
 
         return buckets.average_rows(f"the averaging of {self.name}", gradients, self._group).then(keep)
 
@@ -241,7 +244,7 @@ class Shards:
     def _reduce(self, unit: _Unit) -> None:
         while len(self._reductions) >= _REDUCTIONS_IN_FLIGHT:
             self._reductions.popleft().wait()
-        self._reductions.append(unit.reduce())
+        self._reductions.append(unit.reduce(frees=self._stage > 1))
 
     def _finish(self) -> None:
         self._leave()

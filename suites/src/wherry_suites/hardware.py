@@ -40,7 +40,10 @@ class Hardware:
 
     @classmethod
     def for_job(cls, job: Job) -> Self:
-        return cls.for_team(Team.join(job.tensor_parallel, job.pipeline_parallel, job.shard), job.device, job.precision)
+        chosen = cls.for_team(Team.join(job.tensor_parallel, job.pipeline_parallel), job.device, job.precision)
+        # Ranks on a CPU share its memory bus, so each updates only its own part of the weights. That costs no traffic.
+        usual = 1 if chosen.device == "cpu" and not job.lora_rank else 0
+        return replace(chosen, team=Team(chosen.team.mesh, 3 if job.shard else usual))
 
     @property
     def filler(self) -> bool:

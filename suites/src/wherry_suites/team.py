@@ -16,23 +16,24 @@ B = TypeVar("B")
 
 
 class Team:
-    def __init__(self, mesh: dist.Mesh, shards: bool = False) -> None:
+    def __init__(self, mesh: dist.Mesh, shard: int = 0) -> None:
+        """`shard` is a stage of `dist.shard`, or 0."""
         self.mesh, self.size, self.is_first = mesh, mesh.group.size, mesh.group.rank == 0
-        self._shard = 3 if shards and mesh.data.size > 1 else 0
-        self.divides = bool(self._shard) or mesh.data.size < self.size  # whether a rank has only a part of the model
+        self._shard = shard if mesh.data.size > 1 else 0
+        self.divides = bool(self._shard) or mesh.data.size < self.size  # whether a rank lists only a part of the model
 
     @classmethod
-    def join(cls, tensor: int = 1, pipeline: int = 1, shards: bool = False) -> Team:
+    def join(cls, tensor: int = 1, pipeline: int = 1) -> Team:
         """Of all the ranks that were launched."""
         if dist.world_size() % (tensor * pipeline):
             raise UserError(
                 f"--tensor-parallel {tensor} with --pipeline-parallel {pipeline} needs -n to be a multiple of "
                 f"{tensor * pipeline}, got {dist.world_size()}"
             )
-        return cls(dist.Mesh(tensor=tensor, pipeline=pipeline), shards) if dist.world_size() > 1 else ALONE
+        return cls(dist.Mesh(tensor=tensor, pipeline=pipeline)) if dist.world_size() > 1 else ALONE
 
     def __str__(self) -> str:
-        sizes = {"sharded" if self._shard else "data": self.mesh.data.size}
+        sizes = {"sharded" if self._shard == 3 else "data": self.mesh.data.size}
         sizes |= {"tensor": self.mesh.tensor.size, "pipeline": self.mesh.pipeline.size}
         return f"{self.size} ranks ({' x '.join(f'{size} {name}' for name, size in sizes.items() if size > 1)})"
 

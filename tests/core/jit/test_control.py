@@ -113,6 +113,18 @@ def test_recursion():
         fibonacci(wy.tensor(5))
 
 
+def test_mutual_recursion():
+    @wy.jit
+    def even(n):
+        return wy.cond(n == 0, lambda: True, lambda: odd(n - 1))
+
+    @wy.jit
+    def odd(n):
+        return wy.cond(n == 0, lambda: False, lambda: even(n - 1))
+
+    assert [even(wy.tensor(n)).item() for n in range(12)] == [n % 2 == 0 for n in range(12)]
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

@@ -77,6 +77,7 @@ CHAINS = {
     "everything reduced": lambda x, y: ((x - y).square().sum(), (x * y).amax()),
     "columns": lambda x, y: ((z := (x * y).tanh()), z.sum(tuple(range(x.ndim - 1)))),
     "rows": lambda x, y: ((x * 3 + y).softmax(-1) * y).sum(-1) * 2,
+    "norm": lambda x, y: nn.functional.layer_norm(x * y, y.shape, y, y),
     "rows, and back": lambda x, y: (x * y - (x * y).amin(-1, True).abs().sqrt()).log_softmax(-1),
 }
 

@@ -303,8 +303,10 @@ class Recursion:
 
     def define(self) -> None:
         """Traces the function until it meets nothing that the calls inside it were not given."""
+        running = dict(current_trace().calls)
         while True:
             trace = Trace(current_trace())
+            trace.calls = dict(running)  # a function that calls this one back is traced again with it
             inner = [trace.parameter(*parts) for parts in zip(self.names, self.layouts, strict=True)]
             for tensor in self.closure:
                 trace.buffer(tensor)

@@ -9,6 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from .._dtypes import float32
+from .._formulas.language import FORMULAS
+from .._ops.norms import _normalise
 from .._ops.reductions import amax, amin
 from .._shapes import Shape, lies_as
 from .._tensor import Tensor
@@ -36,6 +38,16 @@ def softmax(rewriter: Rewriter, node: Apply) -> Any:
         return shifted - total.log() if log else powers * total.reciprocal()
 
     return rewriter.traced(spelled_out, *node.arguments) if _has_rows(node) else None
+
+
+@rule("norm")
+def norm_of_a_chain(rewriter: Rewriter, node: Apply) -> Any:
+    """So that what it is given is never stored."""
+    x, weight, bias, residual, *_, eps, centred = node.arguments
+    is_chain = isinstance(x, Apply) and x.name in FORMULAS and is_fusable(x) and rewriter.used_once(x)
+    if not (is_chain and residual is None and rewriter.wanted == {0} and _has_rows(node)):
+        return None
+    return rewriter.traced(_normalise, x, weight, bias, eps, centred), None, None
 
 
 @rule("extreme")

@@ -153,7 +153,9 @@ class Recording:
             self.body = Body(name, trace, self.outputs, [], 0)
             self.body.inputs = list(trace.inputs)
             self.body.explicit = len(trace.inputs)
-        except BaseException:
+        except BaseException as error:
+            if "a leaf that requires grad" in str(error) and not all(x.is_leaf for x in trace.actual.values()):
+                error.add_note("Inside a jitted function each argument counts as a leaf; write to a clone of it.")
             self.forget()
             raise
         finally:

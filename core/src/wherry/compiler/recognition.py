@@ -6,6 +6,7 @@ from typing import Any
 
 from .._creation import zeros_like
 from .._dtypes import float32, float64
+from .._formulas.language import FORMULAS
 from .._ops.norms import add_norm, norm
 from .._ops.products import linear, linear_activation
 from .._ops.reductions import reduced_dims
@@ -129,7 +130,7 @@ def residual(rewriter: Rewriter, node: Apply) -> Any:
     match node.arguments:
         case [Apply("add", [Node() as a, Node() as b]) as total, weight, bias, None, *rest] if a.type is b.type:
             # A sum of other elementwise results is better made in their loop.
-            whole = all(getattr(getattr(x, "plan", None), "name", None) != "elementwise" for x in (a, b))
+            whole = not any(isinstance(x, Apply) and x.name in FORMULAS for x in (a, b))
             if whole and rewriter.used_once(total) and total.type.dtype is float32:
                 out, _, statistics = rewriter.items(rewriter.apply(add_norm, a, weight, bias, b, *rest))
                 return out, None, statistics

@@ -21,9 +21,9 @@ Program& program_of(const py::handle& object) {
 // In the rows, the constants have the slots after the kept copies.
 void define(const py::handle& self, Layouts inputs, std::vector<int> written, Layouts outputs, int64_t arena,
             const Tensors& constants, const std::vector<KeptRow>& kept, const std::vector<StepRow>& steps,
-            const std::vector<py::object>& owned, bool slow) {
+            const std::vector<py::object>& owned, bool slow, bool alone) {
   Program& program = program_of(self) = {std::move(inputs), std::move(outputs), std::move(written), arena};
-  program.slow = slow;
+  program.slow = slow, program.alone = alone;
   std::vector<int64_t> sizes;
   for (const Layouts* layouts : {&program.inputs, &program.outputs}) {
     for (const auto& layout : *layouts) sizes.push_back(layout->bytes());

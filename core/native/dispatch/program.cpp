@@ -8,6 +8,7 @@
 
 #include "dispatch/dispatch.h"
 #include "runtime/gil.h"
+#include "runtime/pool.h"
 
 namespace wherry {
 namespace {
@@ -44,6 +45,10 @@ class Frame {
 void Program::run(char* const* slots, double* seconds) const {
   using Clock = std::chrono::steady_clock;
   Operand* operands = ON_THE_STACK(Operand, most_operands);
+  struct Restore {
+    bool outer;
+    ~Restore() { pool::alone = outer; }
+  } const restore{std::exchange(pool::alone, pool::alone || alone)};
   auto address = [&](const Place& place) {
     return reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(slots[place.slot]) + place.offset);
   };

@@ -33,7 +33,8 @@ struct Program {
   std::vector<Step> steps;
   std::vector<Object> owned;  // whatever the steps point into
   size_t most_operands = 0;
-  bool slow = false;  // worth releasing the GIL for
+  bool alone = false;  // not worth other threads
+  bool slow = false;   // worth releasing the GIL for
 
   int arena_slot() const { return inputs.size() + outputs.size(); }
   int null_slot() const { return arena_slot() + 1 + kept.size(); }

@@ -158,7 +158,7 @@ void parallel(int64_t tasks, void (*run)(void*, int64_t), void* context) {
   if (error) std::rethrow_exception(error);
 }
 
-int threads() { return Pool::wanted_threads; }
+int threads() { return alone ? 1 : Pool::wanted_threads.load(); }
 
 void set_threads(int count) { Pool::wanted_threads = count; }
 

@@ -14,7 +14,7 @@ import wherry as wy
 from wherry import nn
 from wherry.autograd.checks import tensors_in
 from wherry.compiler import tracing
-from wherry.compiler.profile import product_flops
+from wherry.compiler.costs import product_flops
 
 _RUNS = 5
 _BINS = 32

@@ -20,6 +20,7 @@ from .._op import Op
 from .._plans import Kernel, Library, copying
 from .._shapes import like
 from .._tensor import Tensor
+from .costs import flops
 from .graph import (
     COND,
     FUSED,
@@ -39,6 +40,7 @@ from .interpreter import checked, last_uses
 from .loops import Loop
 from .memory import Block, Window, bytes_of, lay_out
 
+_MANY_STEPS, _LIGHT_BYTES, _LIGHT_FLOPS = 8, 1 << 19, 1 << 21
 _SLOW = 1 << 18  # bytes touched; from here on other Python threads run meanwhile
 
 
@@ -51,6 +53,12 @@ class Step:
     operands: list[Window | None]
     prepared: Block | None = None
 
+    @property
+    def size(self) -> int:
+        """The bytes of its operands."""
+        layouts = [window.layout for window in set(self.operands) if window]
+        return sum(min(layout.numel, layout.span) * layout.dtype.itemsize for layout in layouts)
+
 
 @dataclass(eq=False)
 class Executable:
@@ -58,6 +66,13 @@ class Executable:
     run: _native.Program = field(default_factory=_native.Program)
     steps: list[Step] = field(default_factory=list)
     arena: int | None = None  # bytes; None until it is lowered
+
+
+def _is_light(steps: Sequence[Step]) -> bool:
+    """Whether these are many short steps. Shared out, each would first fetch its operands from another core's cache."""
+    return len(steps) >= _MANY_STEPS and all(
+        step.size <= _LIGHT_BYTES and (step.node is None or flops(step.node) <= _LIGHT_FLOPS) for step in steps
+    )
 
 
 class _Lowering:
@@ -156,6 +171,7 @@ class _Lowering:
                 [(cpu._address(plan.name), plan.settings, places, -1)],
                 [],
                 True,
+                False,
             )
             [self.shared[key]] = program([operand.value])
         return self.constant(self.shared[key])
@@ -328,10 +344,12 @@ class _Lowering:
             for x in self.steps
         ]
         kept = [(cpu._address(plan.name), plan.settings, plan.outputs[0], place(window)) for plan, window in self.kept]
-        touched = sum(bytes_of(window.layout) for step in self.steps for window in step.operands if window)
+        touched = sum(step.size for step in self.steps)
         slow = touched > _SLOW or bool(self.owned)
         inputs, written = [window.layout for window in self.inputs], [x for x in self.targets if x is not None]
-        executable.run.define(inputs, written, outputs, arena, self.constants, kept, steps, self.owned, slow)
+        executable.run.define(
+            inputs, written, outputs, arena, self.constants, kept, steps, self.owned, slow, _is_light(self.steps)
+        )
         executable.steps, executable.arena = self.steps, arena
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -10,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._tensor import Tensor
+from .costs import flops
 from .graph import FUSED, Apply
 from .lowering import Executable, Step
 from .text import spelling
 
-_PRODUCTS = ("matmul", "linear", "linear_activation", "add_product_")
 _LONGEST_NAME = 60
 
 
@@ -53,24 +52,6 @@ class Profile(list[Row]):
         )
 
 
-def product_flops(name: str, operands: Sequence[Sequence[int]], results: int) -> int:
-    """Two for each multiplication, from the operands' shapes and the result's elements. 0 if the op is no product."""
-    if name in _PRODUCTS:
-        return 2 * results * operands[0][-1]
-    return 2 * results * math.prod(operands[1][1:]) if name == "convolve" else 0
-
-
-def _flops(node: Apply) -> int:
-    """An elementwise op or a reduction counts one for each element."""
-    if node.callee is FUSED:
-        return sum(map(_flops, node.arguments[0].body))
-    result = node.type[0] if isinstance(node.type, tuple) and node.type else node.type
-    if node.name in (*_PRODUCTS, "convolve"):
-        return product_flops(node.name, [operand.type.shape for operand in node.operands], result.numel)
-    kernel = getattr(node.plan, "name", None)
-    return result.numel if kernel == "elementwise" else node.operands[0].type.numel if kernel == "reduce" else 0
-
-
 def _name(node: Apply | None) -> str:
     if node is None:
         return "result"
@@ -80,11 +61,10 @@ def _name(node: Apply | None) -> str:
 
 
 def _row(step: Step, seconds: float, total: float) -> Row:
-    node, operands = step.node, set(filter(None, step.operands))
-    size = sum(min(x.layout.numel, x.layout.span) * x.layout.dtype.itemsize for x in operands)
+    node = step.node
     source = f"{Path(node.location.file).name}:{node.location.line}" if node and node.location else ""
-    flops = _flops(node) if node and step.kernel != "copy" else 0
-    return Row(_name(node), step.kernel, seconds, seconds / total, flops, size, source)
+    work = flops(node) if node and step.kernel != "copy" else 0
+    return Row(_name(node), step.kernel, seconds, seconds / total, work, step.size, source)
 
 
 def measure(executable: Executable, tensors: Sequence[Tensor], seconds: float) -> Profile:

@@ -92,10 +92,10 @@ class Body:
         before = [(input.buffer, input.buffer.value) for input in trace.inputs if input.buffer]
         roots: list[Any] = [output for output, has in zip(self.outputs, given, strict=True) if has]
         seeds = [trace.parameter("grad", plain_layout(root._layout), higher) for root in roots]
-        targets = [input.tensor for input in self.inputs if input.tensor.requires_grad]
+        targets = [input.tensor for input in self.inputs if input.requires_grad]
         with versions_at(self._versions), trace.active():
             found = iter(_native.backward(roots, seeds, targets, True, higher, True) if targets else ())
-            gradients = [next(found) if input.tensor.requires_grad else None for input in self.inputs]
+            gradients = [next(found) if input.requires_grad else None for input in self.inputs]
             added = [input for input in trace.inputs if input not in known]
             # What an earlier pullback closed over, this one may need too.
             others = known - set(self.inputs)

@@ -81,8 +81,13 @@ class Outermost(Trace):
         return id(memory_owner(array)) in self.state.arrays
 
     def watch(self, state: object) -> None:
+        if state in self.state:
+            return
         with tracing(None):
-            self.state.add(type(state).__name__, state)
+            # A module that the function has just made is no state from outside it.
+            held = State([("", state)]).tensors.values() if isinstance(state, Module) else ()
+            if not any(is_placeholder(tensor) for tensor, _, _ in held):
+                self.state.add(type(state).__name__, state)
 
     def settings(self, group: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
         def number(name: str, index: int | None) -> Tensor:

@@ -99,8 +99,11 @@ class State:
         for name, root in roots:
             self.add(name, root)
 
+    def __contains__(self, value: object) -> bool:
+        return id(value) in self._seen
+
     def add(self, name: str, root: Any) -> None:
-        if id(root) in self._seen:
+        if root in self:
             return
         self.roots.append((name, root))
         self._waiting.append((name, root, None))

@@ -77,7 +77,7 @@ class Input:
     alias: Tensor  # keeps the storage alive, and so its address unique
 
     def __post_init__(self) -> None:
-        self.version = self.alias._version
+        self.version, self.requires_grad = self.alias._version, self.tensor.requires_grad
 
     @property
     def value(self) -> Node:

@@ -75,7 +75,12 @@ def write(name: str, folder: Path) -> dict[str, Any]:
     family, head, sizes = CONFIGS[name]
     config, model, train = getattr(transformers, f"{family}Config")(**sizes), folder / "model", folder / "train"
     torch.manual_seed(0)
-    getattr(transformers, family + head)(config).save_pretrained(model)
+    made = getattr(transformers, family + head)(config)
+    for key, weight in made.state_dict().items():
+        # With its branches at full strength, a random ResNet turns one rounding into 1% of the loss in four steps.
+        if key.endswith("layer.2.normalization.weight"):
+            weight.fill_(0.1)
+    made.save_pretrained(model)
     if JOBS[name]["task"] == IMAGES:
         (model / "preprocessor_config.json").write_text(json.dumps({"size": 224, "crop_pct": 0.875}))
         _write_pictures(train)

@@ -15,7 +15,7 @@ from .harness import isolated, print_table
 
 MINILM, MULTILINGUAL = JOBS["minilm"]["model"], "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RECIPES = {
-    "banking77": {"task": TEXT, "model": MINILM, "epochs": 3, "lr": 3e-4},
+    "banking77": {"task": TEXT, "model": MINILM, "max_steps": 100, "lr": 5e-4},
     "wnut17": {"task": TOKENS, "model": MINILM, "epochs": 2, "lr": 5e-4},
     "jsts": {"task": VECTORS, "model": MULTILINGUAL, "max_steps": 40, "lr": 1e-4},
     "tinyshakespeare": JOBS["gpt2"] | {"max_steps": 20, "batch_size": 4, "lr": 2e-4, "eval_fraction": 0.02},

@@ -44,6 +44,9 @@ ip link add near type veth peer name far netns $FAR
 ip address add 192.0.2.1/24 dev near
 ip link set near up
 nsenter -t $FAR -n sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'
+# The kernel reports a link as running up to a second later, and until then MPI passes it over.
+until grep -qx up /sys/class/net/near/operstate; do sleep 0.1; done
+until nsenter -t $FAR -m grep -qx up /sys/class/net/far/operstate; do sleep 0.1; done
 "$@"
 cat /sys/class/net/near/statistics/rx_bytes
 """

@@ -1,11 +1,12 @@
+import dataclasses
 import json
-from html.parser import HTMLParser
 
 import pytest
 
 import wherry as wy
 import wherry_components as components
 import wherry_suites
+from tests.browser import MARKUP, check_layout, opened
 from tests.oracle import assert_close
 from tests.suites.models import WHERRY, run
 from wherry import nn
@@ -78,20 +79,30 @@ def test_the_cells_of_an_image_speak_for_its_tint(seer, pictures, method):
     assert method != "integrated-gradients" or total == pytest.approx(explanation.change, rel=0.02)
 
 
-def test_a_users_text_stays_text_in_the_page(classifier):
-    class Page(HTMLParser):
-        tags, text = frozenset(), ""
+@pytest.mark.system
+def test_a_users_text_and_label_stay_text_in_the_page(classifier, tmp_path):
+    text = f"<script>card</script> {MARKUP} {'long' * 40}"
+    explanation = dataclasses.replace(components.explain(classifier, text=text), label=MARKUP)
+    explanation.parts[-1]["value"] = -100.0
+    explanation.save(tmp_path / "page.html")
+    with opened(tmp_path / "page.html") as page:
+        assert page.locator("p.text").inner_text() == text
+        assert page.title() == f"Why {MARKUP}"
+        assert not page.locator("script, img, b").count()
+        assert page.locator("td.number").last.inner_text() == "-100.000"
+        check_layout(page, "explanation-text")
 
-        def handle_starttag(self, tag, attributes):
-            self.tags |= {tag}
 
-        def handle_data(self, data):
-            self.text += data
-
-    text, page = "<script>card</script> & <img src=x>", Page()
-    page.feed(components.explain(classifier, text=text).html())
-    assert text in page.text
-    assert not page.tags & {"script", "img"}
+@pytest.mark.system
+def test_the_cells_cover_the_image_in_the_page(seer, pictures, tmp_path):
+    components.explain(seer, image=pictures / "red" / "0.jpg").save(tmp_path / "page.html")
+    with opened(tmp_path / "page.html") as page:
+        image = page.get_by_alt_text("Its parts, tinted")
+        assert image.evaluate("image => image.naturalWidth") > 0
+        whole, *cells = (own.bounding_box() for own in [image, *page.locator(".pair span").all()])
+        area = sum(cell["width"] * cell["height"] for cell in cells)
+        assert area == pytest.approx(whole["width"] * whole["height"], rel=0.01)
+        check_layout(page, "explanation-image")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import json
-from html.parser import HTMLParser
+import math
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -7,21 +8,10 @@ import pytest
 import wherry as wy
 import wherry_components as components
 import wherry_suites
-from tests.suites.models import KINDS, ROWS, TASK, TRAIN, WHERRY, make_tiny, run
+from tests.browser import MARKUP, check_layout, opened
+from tests.suites.models import KINDS, MINILM, ROWS, TASK, TRAIN, WHERRY, make_tiny, run
 from wherry import nn
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = set(), ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-
-    def handle_data(self, data):
-        self.text += data
+from wherry_components.inspection.roofline import Roofline
 
 
 def test_a_module_is_measured_and_left_as_it_was():
@@ -34,7 +24,9 @@ def test_a_module_is_measured_and_left_as_it_was():
     assert (layers["0"].parameters, layers["0"].bytes, sum(layers["0"].weights.counts)) == (112, 448, 108)
     assert (layers["3"].weights.not_finite, layers["3"].activations.not_finite) == (1, 2)
     assert layers["1"].steps[0].sources[0].module == "0"
-    assert "1 not finite" in Page(report.html()).text
+    assert "1 not finite" in report.html()
+    product = max(layers["0"].steps, key=lambda step: step.flops)
+    assert Roofline(1, math.inf).raised_by([product]).floor([product]) == pytest.approx(product.seconds)
     assert model[1].training
     assert not model[1].running_mean.any()
 
@@ -55,26 +47,51 @@ def test_the_mistakes_are_those_of_predict(classifier):
     )
 
 
-def test_the_command_compares_two_models_and_keeps_labels_as_text(tmp_path):
-    labels = ["<script>alert(1)</script>", "</title><img src=x>"]
+@pytest.mark.system
+def test_the_command_compares_two_models_and_keeps_users_text_as_text(tmp_path):
+    labels = ["<script>alert(1)</script>", MARKUP]
     data = tmp_path / "rows.jsonl"
     data.write_text("\n".join(json.dumps({"text": "the same", "label": label}) for label in labels))
-    for name in "ab":
-        model = make_tiny(tmp_path / f"tiny-{name}")
-        wherry_suites.finetune(TASK, model=model, train=data, output=tmp_path / name, device="cpu", quiet=True)
+    model, first, second = make_tiny(tmp_path / "tiny"), tmp_path / MARKUP, tmp_path / "second"
+    for folder in (first, second):
+        wherry_suites.finetune(TASK, model=model, train=data, output=folder, device="cpu", quiet=True)
     files = ["--html", tmp_path / "page.html", "--trace", tmp_path / "trace.json"]
-    summary = json.loads(
-        run([*WHERRY, "inspect", tmp_path / "a", "--against", tmp_path / "b", "--data", data, *files]).stdout
-    )
+    summary = json.loads(run([*WHERRY, "inspect", first, "--against", second, "--data", data, *files]).stdout)
     assert summary["accuracy"] == summary["against"]["accuracy"] == 0.5
 
-    page = Page((tmp_path / "page.html").read_text())
-    assert not page.tags & {"script", "img", "link"}
-    assert all(text in page.text for text in [*labels, "Training", "Calibration", "backbone.layers.0"])
+    with opened(tmp_path / "page.html") as page:
+        assert page.title() == page.locator("h1").inner_text() == f"{first} and {second}"
+        assert not page.locator("script, img, b").count()
+        shown = page.locator("body").inner_text()
+        assert all(text in shown for text in [*labels, "Training", "Calibration", "backbone.layers.0"])
+        check_layout(page, "report")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert sum(own["dur"] for own in events if own["ph"] == "X" and own["pid"] == 1) == pytest.approx(
         summary["ms"] * 1000, abs=1
     )
+
+
+@pytest.mark.system
+def test_rows_and_many_labels_stay_text_in_the_report(tmp_path):
+    rows = [{"text": "<b>card</b>", "label": f"{MARKUP}{number}"} for number in range(13)]
+    wherry_suites.finetune(TASK, model=MINILM, train=rows, output=tmp_path, max_steps=1, device="cpu", quiet=True)
+    components.inspect(tmp_path, data=rows).save(tmp_path / "page.html")
+    with opened(tmp_path / "page.html") as page:
+        assert page.get_by_role("cell", name="< b > card < / b >").count() == 12
+        cells = page.locator("rect title").all_text_contents()
+        assert {cell.split(" → ")[0] for cell in cells} == {row["label"] for row in rows}
+        assert not page.locator("img, b").count()
+        check_layout(page, "report-labels")
+
+
+@pytest.mark.system
+def test_a_modules_name_stays_text_in_the_graph(tmp_path):
+    name = MARKUP + r"\N"
+    model = nn.Sequential(OrderedDict({name: nn.Linear(3, 3), "last": nn.ReLU()}))
+    components.inspect(model, wy.randn(2, 3)).save(tmp_path / "page.html")
+    with opened(tmp_path / "page.html") as page:
+        assert page.locator("details text").all_text_contents() == [f"{name}: Linear", "last: ReLU"]
+        assert not page.locator("img, b").count()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -85,4 +102,4 @@ def test_every_kind_of_model_is_inspected_with_and_without_data(jobs, kind, tmp_
         report = components.inspect(tmp_path, data=data)
         assert report.summary()["flops"] > 0
         assert ("loss" in report.summary()) == (data is not None)
-        assert "Layers" in Page(report.html()).text
+        assert "<h2>Layers</h2>" in report.html()

@@ -26,6 +26,7 @@ from .surgery import tap
 
 METHODS = ("integrated-gradients", "occlusion", "grad-cam")
 _GRID = 14  # cells along each side of an image
+_LISTED = 10  # words, for the label or against it
 
 
 @dataclass
@@ -47,9 +48,11 @@ class Explanation:
         picture = io.BytesIO()
         if self.image:
             self.image.save(picture, "PNG")
-        page = jinja2.Environment(autoescape=True).from_string(Path(__file__).with_name("explanation.html").read_text())
-        largest = max((abs(part["value"]) for part in self.parts), default=0) or 1
-        return page.render(vars(self), largest=largest, picture=base64.b64encode(picture.getvalue()).decode())
+        template = Path(__file__).with_name("explanation.html").read_text("utf-8")
+        page = jinja2.Environment(autoescape=True).from_string(template)
+        strongest = sorted(self.parts, key=lambda part: -abs(part["value"]))[:_LISTED]
+        largest, encoded = abs(strongest[0]["value"]) or 1, base64.b64encode(picture.getvalue()).decode()
+        return page.render(vars(self), strongest=strongest, largest=largest, picture=encoded)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with replacing(path) as temporary:

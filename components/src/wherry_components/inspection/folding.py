@@ -22,6 +22,7 @@ def picture(layer: Layer, layers: dict[str, Layer]) -> str | None:
     for owner, number in numbers.items():
         if isinstance(owner, str):
             label = f"{owner.rpartition('.')[2]}: {layers[owner].kind}"
+            label = label.replace("&", "&amp;").replace("\\", "\\\\")  # Graphviz reads entities and escapes
             graph.add_node(number, label=label, style="filled", fillcolor="#ddf0ff")
         else:
             graph.add_node(number, label=owner.name, style="rounded")

@@ -22,5 +22,9 @@ class Roofline:
         copy = min(timeit.repeat(lambda: target.copy_(source), number=1, repeat=50))
         return cls(2 * 1024**3 / product, 2 * source.nbytes / copy)
 
+    def raised_by(self, steps: list[Step]) -> Roofline:
+        """A product that beat the measurement shows that the machine was busy during it."""
+        return Roofline(max([self.flops, *(step.flops / step.seconds for step in steps if step.flops)]), self.bytes)
+
     def floor(self, steps: list[Step]) -> float:
         return sum(max(step.flops / self.flops, step.bytes / self.bytes) for step in steps)

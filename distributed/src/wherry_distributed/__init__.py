@@ -10,6 +10,7 @@ from .collectives import (
     barrier,
     broadcast,
     broadcast_object,
+    received,
     recv,
     reduce_scatter,
     reduced,

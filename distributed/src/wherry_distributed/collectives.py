@@ -23,6 +23,8 @@ from .work import Work
 
 T = TypeVar("T")
 
+_GRADIENT = "the gradient of "
+
 
 @functools.lru_cache(4096)
 def _describe(name: str, layout: Layout, *details: Any) -> str:
@@ -53,7 +55,7 @@ class _Linear(wy.autograd.Function):
         return ctx.transpose(grad), None, None
 
 
-def linear_map(input: Tensor, apply: Callable[[Tensor], Tensor], transpose: Callable[[Tensor], Tensor]) -> Tensor:
+def linear_map(input: Tensor, apply: Callable[[Tensor], Tensor], transpose: Callable[[Tensor], Any]) -> Tensor:
     return _Linear.apply(input, apply, transpose)
 
 
@@ -200,25 +202,65 @@ def all_to_all(
     return _finish(work.then(lambda _: target), async_op)
 
 
+def _send(tensor: Tensor, dst: int, group: Group, async_op: bool, role: str = "") -> Work:
+    dense = tensor.detach().contiguous()
+    what = role + _describe("", dense._layout)
+    return _run(group, lambda transport: transport.send(what, dense, dst), dense, async_op, ("to", dst))
+
+
+def _receive(tensor: Tensor, src: int, group: Group, async_op: bool, role: str = "") -> Any:
+    def job(transport: Transport, dense: Tensor) -> None:
+        transport.receive(role + _describe("", dense._layout), dense, src)
+
+    return _in_place(group, tensor, job, async_op, ("from", src))
+
+
+def _require_first_derivative(name: str) -> None:
+    if wy.is_grad_enabled():  # one side cannot know whether the other's gradient has a history
+        raise RuntimeError(f"{name}: can be differentiated only once, so not with create_graph=True")
+
+
 def send(tensor: Tensor, dst: int, group: Group | None = None, async_op: bool = False) -> Any:
-    """It may wait until `dst` receives. Only values travel: `Pipeline` is what carries gradients back."""
-    group, dense = group or world(), tensor.detach().contiguous()
+    """It may wait until `dst` receives.
+
+    For a tensor that requires grad it returns a zero that stands for the loss beyond this rank. Add that to the loss,
+    and backward takes the tensor's gradient from `dst`.
+    """
+    group, shape = group or world(), tensor.shape
     _require_rank("send", dst, group, other=True)
-    what = _describe("", dense._layout)
-    return _finish(
-        _run(group, lambda transport: transport.send(what, dense, dst), dense, async_op, ("to", dst)), async_op
-    )
+
+    def transpose(grad: Tensor) -> Tensor:
+        _require_first_derivative("send")
+        return _receive(grad.new_empty(shape), dst, group, False, _GRADIENT)
+
+    work = _send(tensor, dst, group, async_op)
+    if _is_recorded("send", tensor, False):  # now and not in `wait`, since backward undoes the calls in their order
+        zero = linear_map(tensor, lambda x: x.new_zeros(()), transpose)
+        work.then(lambda _: zero)
+    return _finish(work, async_op)
 
 
 def recv(tensor: Tensor, src: int, group: Group | None = None, async_op: bool = False) -> Any:
     """In place."""
     group = group or world()
     _require_rank("recv", src, group, other=True)
+    if not tensor.is_leaf and _is_recorded("recv", tensor, async_op):
+        return tensor.copy_(received(tensor, src, group))
+    return _receive(tensor, src, group, async_op)
 
-    def job(transport: Transport, dense: Tensor) -> None:
-        transport.receive(_describe("", dense._layout), dense, src)
 
-    return _in_place(group, tensor, job, async_op, ("from", src))
+def received(like: Tensor, src: int, group: Group | None = None) -> Tensor:
+    """What `recv` gives, as a new tensor. If `like` requires grad, backward sends the result's gradient to `src`."""
+    group = group or world()
+    if not _is_recorded("recv", like, False):
+        return recv(like.new_empty(like.shape), src, group)
+
+    def transpose(grad: Tensor) -> None:
+        """In the background, or ranks in a ring would all wait to send."""
+        _require_first_derivative("recv")
+        wy.autograd.after_backward(_send(_copy(grad), src, group, True, _GRADIENT).wait)
+
+    return linear_map(like, lambda x: received(x, src, group), transpose)
 
 
 def barrier(group: Group | None = None) -> None:

@@ -108,7 +108,7 @@ class Pipeline:
                 module.register_buffer(leaf, wy.ones(shape, dtype=tensor.dtype, device=tensor.device), persistent=False)
 
     def _send(self, tensors: Sequence[Tensor], peer: int) -> None:
-        self._sends += [send(tensor, peer, self._group, async_op=True) for tensor in tensors]
+        self._sends += [send(tensor.detach(), peer, self._group, async_op=True) for tensor in tensors]
 
     def _hand_over(self, values: Sequence[Any]) -> Any:
         if not self._is_running:

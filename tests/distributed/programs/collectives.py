@@ -108,6 +108,53 @@ def derivatives(device):
 
 
 @check
+def gradients_go_back_along_a_chain(device):
+    size, rank = dist.world_size(), dist.rank()
+    for receive in (dist.received, lambda like, src: dist.recv(like * 1, src)):
+        everyone, own = inputs((4, 3), device)
+        everyone.requires_grad_(), own.requires_grad_()
+        like = wy.empty(3, 4, device=device, requires_grad=True)
+        state = (own.t() * (receive(like, rank - 1) if rank else 1)).sin()
+        (dist.send(state, rank + 1) if rank + 1 < size else state.square().sum()).backward()
+        whole = 1
+        for weight in everyone:
+            whole = (weight.t() * whole).sin()
+        whole.square().sum().backward()
+        close(own.grad, everyone.grad[rank])
+        assert like.grad is None or not like.grad.any()
+
+
+@check
+def gradients_go_back_around_a_ring(device):
+    size, rank = dist.world_size(), dist.rank()
+    if size == 1 or device != "cpu":  # on a GPU the first message between two ranks waits for its receiver
+        return
+    everyone, own = inputs((300_000,), device)
+    state, whole, loss = own.requires_grad_(), everyone.requires_grad_(), 0
+    for _ in range(2):
+        work = dist.send(state, (rank + 1) % size, async_op=True)
+        state, whole = (dist.received(state, (rank - 1) % size) * own).sin(), (whole.roll(1, 0) * everyone).sin()
+        loss = loss + work.wait()
+    (loss + state.sum() * (rank + 1)).backward()
+    (whole.sum(1) * wy.arange(1, size + 1)).sum().backward()
+    close(own.grad, everyone.grad[rank], 1e-4)
+
+
+@check
+def a_leaf_only_takes_the_values(device):
+    """So a program can still carry the gradient back by itself."""
+    x = wy.full((3,), dist.rank() + 2.0, device=device, requires_grad=True)
+    if dist.rank() == 1:
+        dist.recv(x, 0).square().sum().backward()
+        assert dist.send(x.grad, 0) is None
+    elif dist.rank() == 0 and dist.world_size() > 1:
+        zero = dist.send(y := x * 2, 1)
+        raises(RuntimeError, lambda: wy.autograd.grad(zero, x, create_graph=True), "send", "only once")
+        y.backward(dist.recv(wy.empty_like(y), 1))
+        close(x.grad, [16] * 3)
+
+
+@check
 def a_write_is_seen_by_autograd(device):
     saved, weight = wy.ones(3, device=device), wy.ones(3, device=device, requires_grad=True)
     loss = (saved * weight).sum()

@@ -1,4 +1,4 @@
-"""Collectives on many dense tensors at once, in the background. Large ones go in place, and small ones are packed."""
+"""Collectives on many dense tensors at once. Large ones go in place, and small ones are packed."""
 
 from __future__ import annotations
 
@@ -50,7 +50,10 @@ def _start(what: str, tensors: Sequence[Tensor], parts: int, group: Group, move:
             for piece, result in zip(pieces, packed.split(list(map(len, pieces))), strict=True):
                 piece.copy_(result)
 
-    return group.run(job, tensors[0], background=True).then(unpack)
+    # Shards are exchanged in step. Within a host that is copying, which a second thread can do only by taking the
+    # computation's core, and only while the other ranks' threads have theirs.
+    at_once = parts > 1 and group.is_on_one_host and not tensors[0].is_cuda
+    return group.run(job, tensors[0], background=not at_once).then(unpack)
 
 
 def average(what: str, tensors: Sequence[Tensor], group: Group) -> Work:

@@ -50,13 +50,14 @@ class Group:
         self._name, self._splits = (*name, self.ranks[0]), 0
         self._lanes: dict[Hashable, Lane] = {}
         self._gpus: Nccl | None = None
+        self.is_on_one_host = self.size == 1 or len({process.hosts[rank] for rank in ranks}) == 1
         self.hosts: Messages | None = None  # the transport between the ranks' CPUs
         if self.size > 1:
             from .transport.messages import Messages
             from .transport.windows import Windows
 
             assert process.watch
-            kind = Windows if len({process.hosts[rank] for rank in ranks}) == 1 else Messages
+            kind = Windows if self.is_on_one_host else Messages
             self.hosts = kind(comm, self.ranks, self._name, process.watch)
         process.groups.append(self)
 

@@ -48,6 +48,10 @@ class Background:
         finally:
             self._joined = None
 
+    @property
+    def is_awaited(self) -> bool:
+        return self._joined is not None
+
     def holds_up_all(self, is_main: bool) -> bool:
         """Whether nothing in the process can go on until the thread that asks does."""
         unfinished = self.unfinished.copy()

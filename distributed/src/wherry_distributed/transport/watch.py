@@ -106,7 +106,8 @@ class Watch:
     def until(self, done: Callable[[], Any], call: str, ranks: Sequence[int], channel: Hashable, turn: int) -> None:
         start, is_main = time.monotonic(), threading.get_ident() == self._main
         # It spins and then sleeps. Yielding would give a shared core away for a whole time slice.
-        eager = start + (3e-4 if self.spins and is_main else 3e-5)
+        has_core = self.spins and (is_main or self._background.is_awaited)
+        eager = start + (3e-4 if has_core else 3e-5)
         while time.monotonic() < eager:
             if done():
                 return

@@ -1,14 +1,16 @@
-"""Several ranks: all-reduce beside gloo, a training step beside DDP, and the memory of a sharded model."""
+"""Several ranks: all-reduce beside gloo, a training step beside DDP, a sharded model's memory, and a rank's death."""
 
 import argparse
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from . import finetune
@@ -20,16 +22,19 @@ ONE_THREAD = {"WHERRY_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", choices=["all-reduce", "step", "memory"])
+    parser.add_argument("what", choices=["all-reduce", "step", "memory", "kill"])
     parser.add_argument("--train", help="for step, Banking77's train.csv; for memory, any text file")
     parser.add_argument("--steps", type=int, default=10)
 
 
+def _launch(ranks: int, function: Callable[..., Any], arguments: dict[str, Any], *options: str) -> list[str]:
+    call = ["-m", __name__, function.__module__, function.__name__, json.dumps(arguments)]
+    return [sys.executable, "-m", "wherry", "launch", "-n", str(ranks), "--devices", "cpu", *options, *call]
+
+
 def on_ranks(ranks: int, function: Callable[..., Any], more: dict[str, str] | None = None, **arguments: Any) -> Any:
     """Calls a function of this package on ranks of one thread each, and returns the first one's result."""
-    call = [function.__module__, function.__name__, json.dumps(arguments)]
-    command = [sys.executable, "-m", "wherry", "launch", "-n", str(ranks), "--devices", "cpu", "-m", __name__, *call]
-    environment = os.environ | ONE_THREAD | (more or {})
+    command, environment = _launch(ranks, function, arguments), os.environ | ONE_THREAD | (more or {})
     printed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
     return json.loads([line for line in printed.splitlines() if not line.startswith("[rank")][-1])
 
@@ -141,6 +146,46 @@ def memory(job: dict[str, Any]) -> list[int]:
     return dist.all_reduce(wy.tensor([private, *held, max(*seen, *held)]), "max").tolist()
 
 
+def train_for_ever() -> None:
+    """Once it is under way, the first rank prints the process ids of all."""
+    import itertools
+
+    import wherry as wy
+    import wherry_distributed as dist
+
+    model = dist.DataParallel(wy.nn.Sequential(*(wy.nn.Linear(1024, 1024) for _ in range(8))))
+    optimizer, ids = wy.optim.AdamW(model.parameters()), dist.all_gather_object(os.getpid())
+    for step in itertools.count():
+        optimizer.zero_grad()
+        model(wy.randn(64, 1024)).square().mean().backward()
+        optimizer.step()
+        if step == 2 and dist.rank() == 0:
+            print(json.dumps(ids), flush=True)
+
+
+def _seconds_to_end(ranks: int, victim: int) -> float:
+    """From SIGKILL to the launcher's exit, by when every rank must be gone."""
+    with tempfile.TemporaryDirectory() as logs:
+        command, pipe = _launch(ranks, train_for_ever, {}, "--log-dir", logs), subprocess.PIPE
+        with subprocess.Popen(command, env=os.environ | ONE_THREAD, stdout=pipe, stderr=pipe, text=True) as job:
+            ids = json.loads(job.stdout.readline())
+            start = time.perf_counter()
+            os.kill(ids[victim], signal.SIGKILL)
+            told = job.communicate()[1]
+            seconds = time.perf_counter() - start
+    if f"rank {victim} was killed by SIGKILL" not in told or any(Path(f"/proc/{id}").exists() for id in ids):
+        raise SystemExit(f"the job did not name rank {victim}, or left a rank running\n{told}")
+    return seconds
+
+
+def _run_kill() -> None:
+    times = {ranks: [_seconds_to_end(ranks, run % ranks) for run in range(4)] for ranks in (2, 4)}
+    print_table(
+        ["ranks", "s from a rank's death to the job's end, median of 4", "longest"],
+        [[ranks, f"{statistics.median(own):.2f}", f"{max(own):.2f}"] for ranks, own in times.items()],
+    )
+
+
 def _run_all_reduce() -> None:
     with tempfile.TemporaryDirectory() as folder:
         own, gloo = on_ranks(2, all_reduce), on_ranks(2, all_reduce, TUNED_MALLOC, folder=folder)
@@ -181,11 +226,13 @@ def _run_memory(train: str) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.what != "all-reduce" and not options.train:
+    if options.what in ("step", "memory") and not options.train:
         raise SystemExit(f"{options.what} needs --train")
     print(machine(), "\n")
     if options.what == "all-reduce":
         _run_all_reduce()
+    elif options.what == "kill":
+        _run_kill()
     elif options.what == "step":
         _run_step(options.train, options.steps)
     else:

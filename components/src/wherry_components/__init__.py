@@ -3,6 +3,7 @@
 from .attribution import grad_cam, integrated_gradients, occlusion
 from .distilling import distill
 from .explaining import Explanation, explain
+from .exporting import export
 from .inspection import Report, inspect
 from .pruning import prune
 from .surgery import find, freeze, replace, tap
@@ -12,6 +13,7 @@ __all__ = [
     "Report",
     "distill",
     "explain",
+    "export",
     "find",
     "freeze",
     "grad_cam",

@@ -9,7 +9,7 @@ from typer import Option
 from wherry_suites.commands import Device, Model, Precision
 from wherry_suites.job import Job
 
-from . import distilling, explaining, inspection, pruning
+from . import distilling, explaining, exporting, inspection, pruning
 
 Train = Annotated[Path, Option(help="The training data.")]
 Output = Annotated[Path, Option(help="The folder for the new model and its checkpoints.")]
@@ -86,6 +86,11 @@ def distill(
 ) -> None:
     """Train a small classifier on a larger one's answers. The same command again resumes."""
     print(json.dumps(distilling.distill(**locals())))
+
+
+def export(model: Model, onnx: Annotated[Path, Option(help="The file to write.")]) -> None:
+    """Write a model as an ONNX file, checked against ONNX Runtime, and describe it as one JSON object."""
+    print(json.dumps(exporting.export(model, onnx=onnx), ensure_ascii=False))
 
 
 def serve(

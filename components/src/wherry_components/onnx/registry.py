@@ -31,7 +31,7 @@ _DTYPES = {
 
 
 class Unsupported(UserError):
-    """A model uses something that the importer does not offer."""
+    """A model uses something that the importer or the exporter does not offer."""
 
 
 def operator(function: F) -> F:
@@ -43,6 +43,12 @@ def dtype_of(code: int) -> wy.dtype:
     if code not in _DTYPES:
         raise Unsupported(f"the element type {onnx.TensorProto.DataType.Name(code)} is not supported")
     return _DTYPES[code]
+
+
+def code_of(dtype: wy.dtype) -> int:
+    if dtype not in _DTYPES.values():
+        raise Unsupported(f"the dtype {dtype.name} is not supported")
+    return next(code for code, own in _DTYPES.items() if own is dtype)
 
 
 def require(**options: tuple[Any, ...]) -> None:

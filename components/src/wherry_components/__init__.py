@@ -6,6 +6,7 @@ from .explaining import Explanation, explain
 from .exporting import export
 from .inspection import Report, inspect
 from .pruning import prune
+from .quantization import fake_quantize, quantize, quantize_module
 from .surgery import find, freeze, replace, tap
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "distill",
     "explain",
     "export",
+    "fake_quantize",
     "find",
     "freeze",
     "grad_cam",
@@ -21,6 +23,8 @@ __all__ = [
     "integrated_gradients",
     "occlusion",
     "prune",
+    "quantize",
+    "quantize_module",
     "replace",
     "tap",
 ]

@@ -9,7 +9,7 @@ from typer import Option
 from wherry_suites.commands import Device, Model, Precision
 from wherry_suites.job import Job
 
-from . import distilling, explaining, exporting, inspection, pruning
+from . import distilling, explaining, exporting, inspection, pruning, quantization
 
 Train = Annotated[Path, Option(help="The training data.")]
 Output = Annotated[Path, Option(help="The folder for the new model and its checkpoints.")]
@@ -52,6 +52,25 @@ def explain(
     if html:
         explanation.save(html)
     print(json.dumps(explanation.summary(), ensure_ascii=False))
+
+
+def quantize(
+    model: Model,
+    output: Annotated[Path, Option(help="The folder for the new model.")],
+    bits: Annotated[int, Option(metavar="8|4", help="Of each weight. Activations have 8.")] = 8,
+    group_size: Annotated[
+        int | None,
+        Option(help="Inputs that share a scale.", show_default="all; 64 in a language model; 32 with 4 bits"),
+    ] = None,
+    data: Annotated[Path | None, Option(help="Data to calibrate on, and without --eval to score by.")] = None,
+    eval: Eval = None,
+    train: Annotated[Path | None, Option(help="First train on this data under fake quantisation.")] = None,
+    epochs: Epochs = None,
+    lr: Rate = None,
+    config: Config = None,
+) -> None:
+    """Round a model's weights to integers, which makes it smaller, and faster on a CPU."""
+    print(json.dumps(quantization.quantize(**locals())))
 
 
 def prune(

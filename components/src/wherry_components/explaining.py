@@ -139,7 +139,8 @@ def explain(
     """Why the model gives a text or an image its likeliest label, or would give it `label`."""
     if method not in (None, *METHODS):
         raise UserError(f"--method must be one of {', '.join(METHODS)}, got {method!r}")
-    task = wherry_suites.load(model, precision="fp32", device=device).task  # rounding would swamp small differences
+    # Rounding would swamp small differences.
+    task = wherry_suites.load(model, precision="fp32", device=device, floats=True).task
     needed = {"text-classification": "text", "image-classification": "image"}.get(task.name)
     if not needed:
         raise UserError(f"{task.pretrained.name} is a model for {task.name}; explain takes text and image classifiers")

@@ -112,7 +112,7 @@ def prune(
     Returns the size, latency and scores before and after. Where it can, the whole model teaches the pruned one.
     """
     # On the CPU the same call makes the same cuts, so that its job can resume.
-    task = wherry_suites.load(model, precision="fp32", device="cpu").task
+    task = wherry_suites.load(model, precision="fp32", device="cpu", floats=True).task
     if not isinstance(task.config, EncoderConfig):
         raise UserError(f"{model} is a {task.family.name} model; only BERT, DistilBERT and RoBERTa can be pruned")
     options = stored_options(task) | {option: value for option, value in options.items() if value is not None}

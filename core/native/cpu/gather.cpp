@@ -31,6 +31,9 @@ class Indexing {
     bool constant = true;  // along the innermost loop
     for (int i = 1; i <= count_; ++i) constant &= nest.inner_stride(i) == 0;
     const int64_t table_step = nest.inner_stride(0), step = nest.inner_stride(other);
+    const int outer = nest.rank - 2;
+    bool blocks = constant && outer >= 0;  // of lines that share their indices
+    for (int i = 1; i <= count_ && blocks; ++i) blocks = nest.strides(i)[outer] == 0;
     for (int64_t count; first < last; first += count) {
       count = std::min({constant ? last : kRun, last - first, nest.inner_size() - first % nest.inner_size()});
       int64_t places[kRun];
@@ -42,8 +45,15 @@ class Indexing {
         for_places(0, first, count,
                    [=](int64_t j, int64_t place) { move(table[place + j * table_step], elements[j * step]); });
       } else if (constant) {
-        table += places[0];
-        for (int64_t j = 0; j < count; ++j) move(table[j * table_step], elements[j * step]);
+        const int64_t length = count;
+        int64_t lines = 1, table_gap = 0, gap = 0;
+        if (blocks && length == nest.inner_size()) {
+          lines = std::min((last - first) / length, nest.sizes[outer] - first / length % nest.sizes[outer]);
+          table_gap = nest.strides(0)[outer], gap = nest.strides(other)[outer], count *= lines;
+        }
+        for (table += places[0]; lines--; table += table_gap, elements += gap) {
+          for (int64_t j = 0; j < length; ++j) move(table[j * table_step], elements[j * step]);
+        }
       } else {
         for (int64_t j = 0; j < count; ++j) move(table[places[j] + j * table_step], elements[j * step]);
       }

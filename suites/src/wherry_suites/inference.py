@@ -68,16 +68,22 @@ class Predictor:
 
 
 def load(
-    model: str | os.PathLike[str], *, precision: str = "auto", device: str = "auto", together: bool = False
+    model: str | os.PathLike[str],
+    *,
+    precision: str = "auto",
+    device: str = "auto",
+    together: bool = False,
+    floats: bool = False,
 ) -> Predictor:
     """Opens a folder that `finetune` wrote, or any supported model with a head, in a folder or on the hub.
 
-    With `together`, all launched ranks make the same calls, share the rows, and get all results.
+    With `together`, all launched ranks make the same calls, share the rows, and get all results. With `floats`, a
+    quantised model gets ordinary layers, with the weights that its integers stand for.
     """
     hardware, pretrained = Hardware.for_team(Team.join() if together else ALONE, device, precision), Pretrained(model)
     for task in TASKS.values():
         if task.fits(pretrained):
-            return Predictor(task.open(pretrained, hardware))
+            return Predictor(task.open(pretrained, hardware, floats))
     raise UserError(f"{pretrained.name} has no head for any of the tasks; train one with `wherry finetune`")
 
 

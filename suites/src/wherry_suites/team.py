@@ -49,7 +49,7 @@ class Team:
             order = wy.channels_last if parameter.ndim == 4 else wy.contiguous_format
             parameter.data = parameter.detach().clone(memory_format=order)
         for buffer in model.buffers():
-            buffer.data = buffer.to(wy.float32, copy=True)
+            buffer.data = buffer.to(wy.float32 if buffer.is_floating_point() else buffer.dtype, copy=True)
         return pipeline
 
     def most(self, value: int) -> int:

@@ -15,6 +15,9 @@ from wherry import nn
 from wherry.autograd.checks import tensors_in
 from wherry.compiler import tracing
 from wherry.compiler.costs import product_flops
+from wherry.nn.integers import IntegerLayer
+
+from ..comparison import size_of
 
 _RUNS = 5
 _BINS = 32
@@ -122,8 +125,8 @@ def record(model: nn.Module, call: Callable[[], Any]) -> dict[str, Layer]:
     """Each module by name, the whole model's being empty, with its ops in the fastest of some runs."""
     layers = {}
     for name, module in model.named_modules():
-        weights, own = list(module.parameters()), list(module.parameters(recurse=False))
-        layers[name] = Layer(name, type(module).__name__, sum(x.numel() for x in weights), sum(map(_size, weights)))
+        own = [module.weight] if isinstance(module, IntegerLayer) else list(module.parameters(recurse=False))
+        layers[name] = Layer(name, type(module).__name__.lstrip("_"), *size_of(module))
         layers[name].weights = Histogram.of(max(own, key=_size)) if own else None
     runs = (_run(model, call, layers) for _ in range(_RUNS))
     for step in min(runs, key=lambda steps: sum(step.seconds for step in steps)):

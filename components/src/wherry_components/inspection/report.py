@@ -5,14 +5,12 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 import wherry as wy
 import wherry_suites
@@ -21,6 +19,7 @@ from wherry.errors import UserError
 from wherry.files import replacing
 from wherry_suites.data.readers import Source
 
+from ..comparison import rows_to_run
 from ..distilling import can_teach
 from .mistakes import Mistakes
 from .recording import Layer, Step, record
@@ -30,7 +29,6 @@ Model = str | os.PathLike[str] | nn.Module
 
 _ROWS = 8
 _POINTS = 200  # of a training curve
-_SENTENCE = "This sentence stands in for the data, so that the model has something to read."
 
 
 @dataclass
@@ -111,20 +109,11 @@ def _of_module(module: nn.Module, inputs: tuple[Any, ...]) -> Findings:
     return Findings(type(module).__name__, layers, ", ".join(shapes))
 
 
-def _stand_in(task: Any, folder: Path) -> list[Any]:
-    if "image" in task.roles:
-        Image.radial_gradient("L").save(folder / "image.png")
-        return [str(folder / "image.png")]
-    columns = task.settings.get("columns", {})
-    has_pair = task.name == "text-classification" and "pair" in columns
-    return [{columns["text"]: _SENTENCE, columns["pair"]: _SENTENCE} if has_pair else _SENTENCE]
-
-
 def _of_folder(name: str | os.PathLike[str], data: Source | None) -> Findings:
     task: Any = wherry_suites.load(name, precision="fp32", device="cpu").task
     generates = task.name == "causal-lm"  # it is run over a text, not asked to go on with one
-    with tempfile.TemporaryDirectory() as folder, task.inferring():
-        sample = task.read(_stand_in(task, Path(folder)) if data is None else data, {}, labelled=generates)
+    with rows_to_run(task, data) as source, task.inferring():
+        sample = task.read(source, {}, labelled=generates)
         rows = next(task.in_batches(sample), np.arange(0))[:_ROWS]
         if not len(rows):
             raise UserError("the data has no rows")

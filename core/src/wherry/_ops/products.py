@@ -198,6 +198,11 @@ linear.derive(
 )
 
 
+def require_activation(name: str) -> None:
+    if name not in FORMULAS or FORMULAS[name].parameters != ("input",) or not FORMULAS[name].derivatives:
+        raise ValueError(f"linear: there is no activation named {name!r}")
+
+
 @op(outputs=("out", "hidden"))
 def linear_activation(
     input: Layout,
@@ -208,12 +213,7 @@ def linear_activation(
     keep: bool = False,
 ) -> Plan | None:
     """An activation, named as its formula, applied as the product is made. `keep` also returns what it was given."""
-    if (
-        activation not in FORMULAS
-        or FORMULAS[activation].parameters != ("input",)
-        or not FORMULAS[activation].derivatives
-    ):
-        raise ValueError(f"linear: there is no activation named {activation!r}")
+    require_activation(activation)
     return _linear_plan(input, weight, bias, precision, activation, 1 + keep)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .graph import FUSED, Apply
 
-_PRODUCTS = ("matmul", "linear", "linear_activation", "add_product_")
+_PRODUCTS = ("matmul", "linear", "linear_activation", "integer_linear", "add_product_")
 
 
 def product_flops(name: str, operands: Sequence[Sequence[int]], results: int) -> int:

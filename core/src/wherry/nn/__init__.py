@@ -1,6 +1,6 @@
 """Layers, and the modules that models are built from."""
 
-from . import functional, init, utils
+from . import functional, init, integers, utils
 from .attention import MultiheadAttention
 from .containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from .convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d

@@ -9,7 +9,7 @@ import os
 import re
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -19,6 +19,7 @@ import numpy as np
 import wherry as wy
 from wherry import nn
 from wherry.errors import UserError
+from wherry.nn.integers import IntegerMatrix
 from wherry_distributed import all_gather_object, checkpoint
 
 from ..data.batches import Indices, Tensors, on_device, within_budget
@@ -30,7 +31,7 @@ from ..hardware import Hardware
 from ..job import Job, flag
 from ..training.memory import within_available_memory
 from ..training.trainer import Objective
-from ..zoo import Pretrained, adaptation, family_of
+from ..zoo import Pretrained, adaptation, family_of, quantized
 from ..zoo.peft import write_adapter
 from ..zoo.pretrained import json_bytes, write_model
 
@@ -89,6 +90,7 @@ class Task(Objective, ABC):
 
     def exported_config(self) -> dict[str, Any]:
         kept = {key: value for key, value in self.pretrained.config.items() if key not in _OUTDATED}
+        kept.pop(quantized.VERSION_KEY, None)
         own = {"architectures": [self.family.class_name(self.head)], "dtype": "float32", "wherry": self.settings}
         return kept | own
 
@@ -134,10 +136,10 @@ class Task(Objective, ABC):
         return task, examples, held_out
 
     @classmethod
-    def open(cls, pretrained: Pretrained, hardware: Hardware) -> Self:
-        """A model that has been trained for this task."""
+    def open(cls, pretrained: Pretrained, hardware: Hardware, floats: bool = False) -> Self:
+        """A model that has been trained for this task. With `floats`, integer weights are widened."""
         task = cls(pretrained, dict(pretrained.config.get("wherry", {})))
-        task._load(hardware, None)
+        task._load(hardware, None, floats)
         task.for_inference()
         task._place()
         task.model.eval()
@@ -146,12 +148,14 @@ class Task(Objective, ABC):
     def for_inference(self) -> None:
         """A chance to freeze weights, which lets them stay in 16 bits."""
 
-    def _load(self, hardware: Hardware, generator: wy.Generator | None) -> None:
+    def _load(self, hardware: Hardware, generator: wy.Generator | None, floats: bool = True) -> None:
         """With a generator, the parts of the head that the checkpoint lacks start at random."""
         mapped = hardware.team.size > 1  # a rank then reads only the parts that it keeps
         self.hardware, weights = hardware, self.pretrained.weights(mapped)
         with nn.init.skipped():
             self.model = self.build()
+        if not floats:
+            self.family.load_integers(self.model, weights, self.pretrained.name)
         self.new_weights = self.family.load(
             self.model,
             weights,
@@ -244,7 +248,7 @@ class Task(Objective, ABC):
     def export(self, folder: Path) -> None:
         team = self.hardware.team
         whole = self._joined(folder) if team.divides else self
-        team.by_first(lambda: whole._write(folder))
+        team.by_first(lambda: whole.write(folder))
 
     def _joined(self, folder: Path) -> Self:
         """On the first rank, this task with the whole model. Its weights lie in a temporary file, not in memory."""
@@ -269,9 +273,13 @@ class Task(Objective, ABC):
         whole.model.load_state_dict(checkpoint.join_parts(parts, allocate, team.mesh.group), assign=True)
         return whole
 
-    def _write(self, folder: Path) -> None:
-        """In float32, with adapters merged. A frozen weight that was rounded for training is taken from its source."""
-        state = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
+    def write(self, folder: Path, integers: Mapping[str, IntegerMatrix] | None = None) -> None:
+        """In float32, with adapters merged. A frozen weight that was rounded for training is taken from its source.
+
+        `integers` take the place of the weights of those layers.
+        """
+        matrices = {f"{name}.weight": matrix for name, matrix in (integers or {}).items()}
+        state = {name: tensor.cpu() for name, tensor in self.model.state_dict().items() if name not in matrices}
         if self._rounded:
             state |= self.family.read({name: state[name] for name in self._rounded}, self.pretrained.weights(), "")
         for name, tensor in state.items():
@@ -280,8 +288,11 @@ class Task(Objective, ABC):
             base = str(self.pretrained.folder or self.pretrained.name)
             write_adapter(folder / "adapter", self.model, self.family, base, self.peft_task, self.exported_name)
             adaptation.merge(self.model, state)
-        weights = {self.exported_name(name): tensor for name, tensor in self.family.export(state).items()}
-        weights = {self.exported_name(name): tensor for name, tensor in self._carried.items()} | weights
+        weights = self._carried | self.family.export(state) | self.family.export_integers(matrices)
+        config = self.exported_config() | ({quantized.VERSION_KEY: quantized.VERSION} if matrices else {})
         write_model(
-            folder, "model.safetensors", weights, self.files() | {"config.json": json_bytes(self.exported_config())}
+            folder,
+            quantized.WEIGHTS if matrices else "model.safetensors",
+            {self.exported_name(name): tensor for name, tensor in weights.items()},
+            self.files() | {"config.json": json_bytes(config)},
         )

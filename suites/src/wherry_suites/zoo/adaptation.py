@@ -65,6 +65,8 @@ def settle_dtypes(model: nn.Module, narrow: bool) -> list[str]:
     """
     rounded = []
     for name, tensor in model.state_dict(keep_vars=True).items():
+        if not tensor.is_floating_point():
+            continue
         if tensor.requires_grad or tensor.ndim != 2 or (tensor.dtype.itemsize > 2 and not narrow):
             tensor.data = tensor.detach().float()
         elif narrow and tensor.dtype is not wy.bfloat16:

@@ -11,12 +11,15 @@ import numpy as np
 import wherry as wy
 from wherry import nn
 from wherry.nn import functional as F
+from wherry.nn.integers import IntegerLayer
 
 from ..data.batches import Batch, Indices, bucket
 from ..data.packing import PackedTokens
 from .blocks import Linear, precision_for
 from .rotary import Rotary
 from .transformer import Rows, Transformer, TransformerConfig
+
+_ROWS_AT_ONCE = 256  # whose logits an integer head makes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,15 +126,25 @@ class LanguageModel(nn.Module):
         self.head = None if config.tied else Linear(config.width, config.vocabulary, False)
 
     @property
+    def _table(self) -> Any:
+        return self.backbone.words if self.head is None else self.head
+
+    @property
     def head_weight(self) -> wy.Tensor:
-        return (self.backbone.words if self.head is None else self.head).weight
+        return self._table.weight
 
     def logits(self, states: wy.Tensor) -> Any:
-        return F.linear(states, self.head_weight, precision=precision_for(states, self.head_weight))
+        if isinstance(table := self._table, IntegerLayer):
+            return table.multiply(states)
+        return F.linear(states, table.weight, precision=precision_for(states, table.weight))
 
     def forward(self, tokens: PackedTokens, places: wy.Tensor | None = None) -> Any:
         return self.logits(self.backbone(tokens, places))
 
     def loss(self, tokens: PackedTokens, places: wy.Tensor | None, targets: wy.Tensor) -> wy.Tensor:
-        states, weight = self.backbone(tokens, places), self.head_weight
+        states = self.backbone(tokens, places)
+        if isinstance(self._table, IntegerLayer):
+            parts = zip(states.split(_ROWS_AT_ONCE), targets.split(_ROWS_AT_ONCE), strict=True)
+            return wy.stack([F.cross_entropy(self.logits(x), y, reduction="sum") for x, y in parts]).sum()
+        weight = self.head_weight
         return F.linear_cross_entropy(states, weight, targets, reduction="sum", precision=precision_for(states, weight))

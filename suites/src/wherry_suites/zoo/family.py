@@ -10,8 +10,10 @@ from typing import Any
 import wherry as wy
 from wherry import nn
 from wherry.errors import UserError
+from wherry.nn.integers import IntegerLayer, IntegerMatrix, from_matrix
 
 from ..data.table import listing
+from . import quantized
 
 _LEGACY_NAMES = {".gamma": ".weight", ".beta": ".bias"}
 
@@ -67,10 +69,21 @@ class Family:
             for stored, names in self.grouped(state).items()
         }
 
+    def export_integers(self, matrices: Mapping[str, IntegerMatrix]) -> dict[str, wy.Tensor]:
+        """`matrices` are under the names of our weights."""
+        groups = self.grouped(matrices).items()
+        forms = (quantized.stored_form(stored, [matrices[name] for name in names]) for stored, names in groups)
+        return {name: tensor for form in forms for name, tensor in form.items()}
+
     def read(self, own: Mapping[str, wy.Tensor], weights: Mapping[str, wy.Tensor], source: str) -> dict[str, wy.Tensor]:
         """What the checkpoint has for the tensors `own`, under their names and in its dtypes."""
         stored, found = {self.bare(name): tensor for name, tensor in weights.items()}, dict[str, wy.Tensor]()
         for stored_name, names in self.grouped(own).items():
+            if matrices := quantized.read(stored, self.bare(stored_name), [own[name] for name in names], source):
+                found |= {
+                    name: from_matrix(x.float(), own[name].shape) for name, x in zip(names, matrices, strict=True)
+                }
+                continue
             twin = stored.get(self.tied.get(names[0], ""))
             tensor = stored.get(self.bare(stored_name), twin)
             if tensor is None:
@@ -87,6 +100,17 @@ class Family:
             found |= zip(names, tensor.split(sizes) if names[1:] else [tensor], strict=True)
         return found
 
+    def load_integers(self, model: nn.Module, weights: Mapping[str, wy.Tensor], source: str) -> None:
+        """Puts integer layers where the checkpoint has integers. `load` alone would widen those to floats."""
+        stored, own = {self.bare(name): tensor for name, tensor in weights.items()}, dict(model.named_parameters())
+        for stored_name, names in self.grouped(name for name in own if name.endswith(".weight")).items():
+            matrices = quantized.read(stored, self.bare(stored_name), [own[name] for name in names], source)
+            for name, matrix in zip(names, matrices, strict=False):
+                try:
+                    quantized.replace_layer(model, name.removesuffix(".weight"), matrix)
+                except ValueError as error:
+                    raise UserError(f"{stored_name} in {source} cannot be used: {error}") from None
+
     def load(
         self,
         model: nn.Module,
@@ -101,6 +125,9 @@ class Family:
         With `as_views`, a weight that is stored transposed or as a part of another is not copied out.
         """
         own = model.state_dict(keep_vars=True)
+        for name, layer in model.named_modules():
+            for buffer, _ in layer.named_buffers(name) if isinstance(layer, IntegerLayer) else ():
+                own.pop(buffer, None)
         found = self.read({name: tensor for name, tensor in own.items() if not ignored(name)}, weights, source)
         missing = [name for name in own if name not in found]
         if lost := self.grouped(name for name in missing if not optional(name)):

@@ -16,6 +16,8 @@ import wherry as wy
 from wherry.errors import UserError
 from wherry.files import map_safetensors, replacing, write_safetensors
 
+from . import quantized
+
 _NORMALISER_OPTIONS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -59,13 +61,17 @@ class Pretrained:
 
     def weights(self, mapped: bool = False) -> dict[str, wy.Tensor]:
         """If they are `mapped`, each part of a file is read only when it is used."""
-        if whole := self.file("model.safetensors"):
+        version = self.config.get(quantized.VERSION_KEY)
+        if version not in (None, quantized.VERSION):
+            raise UserError(f"{self.name} is quantised in version {version!r} of the format; upgrade Wherry to read it")
+        usual = quantized.WEIGHTS if version else "model.safetensors"
+        if whole := self.file(usual):
             paths: dict[str, Path | None] = {whole.name: whole}
         else:
             shards = sorted(set(self.json("model.safetensors.index.json").get("weight_map", {}).values()))
             paths = {shard: self.file(shard) if Path(shard).name == shard else None for shard in shards}
         if not paths:
-            raise UserError(f"{self.name} has no model.safetensors; weights in pickle files (.bin) are never loaded")
+            raise UserError(f"{self.name} has no {usual}; weights in pickle files (.bin) are never loaded")
         weights: dict[str, wy.Tensor] = {}
         for filename, path in paths.items():
             if path is None:

@@ -8,10 +8,10 @@ CORE_INPUTS := $(NATIVE) $(wildcard core/src/wherry/_formulas/*.py) core/CMakeLi
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint format clean
+.PHONY: install demo test test-all lint format clean
 
-install: .venv/.core .venv/.distributed .venv/.suites .venv/.components
-	@$(BIN)/python -m compileall -q core/src distributed/src suites/src components/src
+install: .venv/.core .venv/.distributed .venv/.suites .venv/.components .venv/.platform
+	@$(BIN)/python -m compileall -q core/src distributed/src suites/src components/src platform/src
 
 demo: install
 	$(BIN)/wherry finetune text-classification --model sentence-transformers/all-MiniLM-L6-v2 \
@@ -22,6 +22,10 @@ demo: install
 test: install .venv/.group-test .venv/.group-kernels
 	$(BIN)/pytest
 	WHERRY_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m gpu --emulate-gpu -n logical
+
+# Also takes iproute2, PostgreSQL, Chromium and the right to make namespaces; .ci/run installs them.
+test-all: test
+	$(BIN)/python -m tests.loopback $(BIN)/pytest -m system
 
 lint: install .venv/.group-lint
 	$(BIN)/ruff check
@@ -64,4 +68,8 @@ clean:
 
 .venv/.components: components/pyproject.toml | .venv/.suites
 	$(PIP) --no-build-isolation --editable components
+	@touch $@
+
+.venv/.platform: platform/pyproject.toml | .venv/.components
+	$(PIP) --no-build-isolation --editable platform
 	@touch $@

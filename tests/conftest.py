@@ -12,6 +12,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU, or --emulate-gpu")
     config.addinivalue_line("markers", "real_gpu: needs what is not emulated")
+    config.addinivalue_line("markers", "system: needs system packages or namespaces; `make test-all` runs it")
     config.emulated_driver = None
     if config.option.emulate_gpu:
         from tests.gpu import emulation

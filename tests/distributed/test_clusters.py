@@ -1,42 +1,27 @@
 """Several hosts, and Ray. Each test runs in a network namespace of its own, which has no way out."""
 
 import json
-import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests import loopback
 from tests.distributed.programs import collectives
 from tests.distributed.ranks import LAUNCH, command, run
 
-UNSHARE = ["unshare", "--net", "--mount", *["--map-root-user"] * (os.getuid() != 0)]
-# Libraries list the interfaces in /sys, which shows those of the namespace that mounted it.
-SET_UP = "mount -t sysfs sysfs /sys; ip link set lo up"
+pytestmark = pytest.mark.system
 
 
 @pytest.fixture
 def cut_off(tmp_path):
-    """Runs a shell script where there is only loopback, with the settings that keep Ray from looking further."""
-    if not shutil.which("ip") or subprocess.run([*UNSHARE, "sh", "-ec", SET_UP], capture_output=True).returncode:
-        pytest.skip("needs iproute2, and the right to make network namespaces")
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray would ask the cloud's metadata addresses
-    settings = {
-        "HOME": str(tmp_path),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        **dict.fromkeys(["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"], ""),
-    }
-    return lambda script, *words, **more: run(
-        [*UNSHARE, "sh", "-ec", f"{SET_UP}; {script}", "sh", *words], **settings | more
-    )
+    """Runs a shell script where there is only loopback."""
+    return lambda script, *words, **more: run(loopback.command(script, *words), **loopback.settings(tmp_path) | more)
 
 
 TWO_HOSTS = f"""
-unshare --net --mount --ipc --uts sh -ec '{SET_UP}; hostname far; touch ~/ready; exec sleep 600' >&- 2>&- &
+unshare --net --mount --ipc --uts sh -ec '{loopback.SET_UP}; hostname far; touch ~/ready; exec sleep 600' >&- 2>&- &
 export FAR=$!
 trap 'kill $FAR' EXIT
 until [ -e ~/ready ]; do sleep 0.1; done

@@ -150,11 +150,16 @@ class Attempt:
     def _log(self, rank: int) -> Path:
         return self._logs / f"rank-{rank}.log"
 
+    @property
+    def cause(self) -> str:
+        """The traceback or the last words of the rank that failed first."""
+        return self._causes[self.failure.rank] if self.failure else ""
+
     def report(self) -> str:
         assert self.failure
         rank, host = self.failure.rank, self._homes[self.failure.rank].host
         place = "" if host == "localhost" else f" on {host}"
-        return f"{self._causes[rank]}wherry launch: rank {rank}{place} {self.failure.how}; its log is {self._log(rank)}"
+        return f"{self.cause}wherry launch: rank {rank}{place} {self.failure.how}; its log is {self._log(rank)}"
 
     @property
     def interrupted(self) -> bool:

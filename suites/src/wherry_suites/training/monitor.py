@@ -10,7 +10,7 @@ from typing import Any
 import wherry as wy
 
 from ..job import Job
-from .progress import Reporter, describe_scores
+from .progress import Reporter
 from .trainer import Trainer
 
 
@@ -60,7 +60,7 @@ class Monitor:
     def _evaluate(self) -> dict[str, float]:
         scores = self._score()
         self._history.append({"step": self._trainer.step} | scores)
-        self._reporter.say("eval", f"step {self._trainer.step}: {describe_scores(scores)}")
+        self._reporter.scored(self._trainer.step, scores, self._watched)
         since_best = len(self._history) - 1 - self._history.index(self._best())
         if self._keeps_best and not since_best:
             self._best_weights = {name: x.cpu().clone() for name, x in self._trainer.changing_state().items()}

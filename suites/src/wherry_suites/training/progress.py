@@ -1,12 +1,18 @@
-"""What a person sees of a running job, on stderr: a bar in a terminal, and a line now and then in a log."""
+"""What a person sees of a running job, on stderr: a bar in a terminal, and a line now and then in a log.
+
+A program can follow it too: each step and each evaluation is added, as a line of JSON, to the file WHERRY_PROGRESS.
+"""
 
 from __future__ import annotations
 
+import json
 import math
+import os
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -45,6 +51,17 @@ class Reporter:
         )  # fmt: skip
         self._recent: deque[tuple[int, float]] = deque(maxlen=_WINDOW)  # rows and seconds
         self._last_line = -math.inf
+        self._file = None if quiet else os.environ.get("WHERRY_PROGRESS")
+
+    def _note(self, **entry: Any) -> None:
+        if self._file:
+            with Path(self._file).open("a") as file:
+                print(json.dumps(entry), file=file)
+
+    def scored(self, step: int, scores: dict[str, float], watched: str) -> None:
+        self.say("eval", f"step {step}: {describe_scores(scores)}")
+        finite = {name: value for name, value in scores.items() if isinstance(value, float) and math.isfinite(value)}
+        self._note(step=step, scores=finite, watched=watched)
 
     def say(self, label: str, text: str) -> None:
         self._console.print(f"{label:<8} {text}")
@@ -64,6 +81,7 @@ class Reporter:
         step, total = trainer.step, trainer.total_steps
         losses = trainer.losses if step in (1, total) else trainer.known_losses  # a GPU's come a little later
         for number, loss in enumerate(losses[self._seen :], self._seen + 1):
+            self._note(step=number, total_steps=total, loss=None if math.isnan(loss) else loss)
             if math.isnan(loss):
                 self.say(
                     "warning", f"step {number}: the loss or its gradient is NaN or infinite, so nothing was updated"

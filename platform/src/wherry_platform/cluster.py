@@ -1,0 +1,86 @@
+"""The server's connection to Ray. Ray reads its settings as it is imported, so that is done only once they are made."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from starlette.exceptions import HTTPException
+
+from wherry._cores import available_cores
+from wherry.errors import UserError
+
+_OBJECT_STORE = 256 << 20  # only requests and reports pass through it
+_CONFINED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what makes it listen on loopback alone
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_AUTH_MODE": "token",
+}
+
+
+class Node(NamedTuple):
+    cpus: int
+    gpus: int
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Without an address it starts a Ray of its own, which ends with this process however that ends."""
+    if address == "local":
+        raise UserError("--ray needs the address of a running cluster, or auto; for this host alone leave it out")
+    with ExitStack() as stack:
+        stack.callback(_connect(address) if address else _start(stack.enter_context(tempfile.TemporaryDirectory())))
+        yield
+
+
+def _connect(address: str, **options: Any) -> Callable[[], None]:
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UserError(f"cannot use the Ray cluster at {address}: {error}") from None
+    return ray.shutdown
+
+
+def _start(folder: str) -> Callable[[], None]:
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray has been imported already, so it cannot be kept to loopback")
+    home = {"HOME": str(Path.home())}
+    # Without this file in its home, Ray asks the metadata addresses of three clouds which one it is on.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.update(_CONFINED, HOME=folder, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    try:
+        return _connect(
+            "local",
+            num_cpus=available_cores(),
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE,
+            runtime_env={"env_vars": home},  # where workers find cached models and credentials
+        )
+    finally:
+        os.environ.update(home)
+
+
+def remote(target: Any, **options: Any) -> Any:
+    """A task or a kind of actor. Left to itself, Ray would start a cluster with its own defaults at their first use."""
+    import ray
+
+    if not ray.is_initialized():
+        raise HTTPException(503, "the server is not connected to Ray")
+    return ray.remote(**options)(target)
+
+
+def nodes() -> list[Node]:
+    import ray
+
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in alive]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import socket
 import sys
 from collections.abc import AsyncIterator
@@ -13,7 +14,7 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
@@ -23,7 +24,7 @@ from wherry.errors import UserError
 
 from . import openai
 from .batching import Batcher
-from .guard import Guard, Limits, is_loopback, refusal
+from .guard import Answer, Guard, Limits, is_loopback, refusal
 from .model import Model
 
 _SECONDS_TO_FINISH = 30
@@ -67,7 +68,7 @@ def create_app(predictor: wherry_suites.Predictor, *, key: str | None = None, li
 
     @app.post("/predict")
     async def predict(request: PredictRequest) -> Response:
-        return JSONResponse({"outputs": await model.predict(request.inputs)})
+        return Answer({"outputs": await model.predict(request.inputs)})
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -105,4 +106,5 @@ def serve(
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"serving  {predictor.task.name} at {address}, on {predictor.task.hardware}", file=sys.stderr, flush=True)
         settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_FINISH)
+        gc.freeze()  # or each full collection would walk all that has been imported
         uvicorn.Server(settings).run([listener])

@@ -6,8 +6,10 @@ import hmac
 import ipaddress
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from pydantic_core import to_json
 from starlette.datastructures import URL, Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
@@ -34,6 +36,13 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+class Answer(JSONResponse):
+    """Python's own encoder takes longer over an embedding than all the rest of a request's handling."""
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content, inf_nan_mode="null")
 
 
 def refusal(status: int, message: str) -> JSONResponse:

@@ -11,11 +11,12 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter
-from fastapi.responses import JSONResponse, Response, StreamingResponse
+from fastapi.responses import Response, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from wherry_suites.generation import Ending, Sampling
 
+from .guard import Answer
 from .model import Model, Piece
 
 Texts = str | Annotated[list[str], Field(min_length=1)]
@@ -85,7 +86,7 @@ def _listed(texts: str | list[str]) -> list[str]:
     return [texts] if isinstance(texts, str) else texts
 
 
-class _Answer:
+class _Reply:
     """One request's pieces, as a whole or as a stream of events."""
 
     def __init__(self, name: str, is_chat: bool) -> None:
@@ -112,7 +113,7 @@ class _Answer:
             texts[piece.prompt] = (
                 piece._replace(text=texts[piece.prompt].text + piece.text) if piece.prompt in texts else piece
             )
-        return JSONResponse(self._body(sorted(texts.values()), "message") | {"usage": self._usage()})
+        return Answer(self._body(sorted(texts.values()), "message") | {"usage": self._usage()})
 
     async def streamed(self, pieces: AsyncIterator[Piece], with_usage: bool) -> Response:
         first = await anext(pieces)  # so that a bad prompt still gets a status of its own
@@ -142,11 +143,11 @@ def routes(model: Model, name: str) -> APIRouter:
         encoded = (base64.b64encode(np.array(x, "<f4").tobytes()).decode() if packs else x for x in vectors)
         data = [{"object": "embedding", "index": index, "embedding": x} for index, x in enumerate(encoded)]
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-        return JSONResponse({"object": "list", "model": name, "data": data, "usage": usage})
+        return Answer({"object": "list", "model": name, "data": data, "usage": usage})
 
     async def answer(request: _Generation, prompts: list[Any]) -> Response:
         pieces = model.generate(prompts, request.sampling(min(Sampling.max_new_tokens, model.limits.new_tokens)))
-        reply = _Answer(name, isinstance(request, ChatRequest))
+        reply = _Reply(name, isinstance(request, ChatRequest))
         if request.stream:
             return await reply.streamed(pieces, bool(request.stream_options and request.stream_options.include_usage))
         return await reply.whole(pieces)

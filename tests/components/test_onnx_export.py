@@ -138,6 +138,8 @@ def test_the_command(classifier, tmp_path):
     assert list(path.parent.iterdir()) == [path]
     require_the_same_predictions(classifier, path)
     assert "is a folder" in run([*WHERRY, "export", classifier, "--onnx", tmp_path], 1).stderr
+    with pytest.raises(UserError, match="not overwritten"):
+        wherry_components.export(classifier, onnx=classifier / "model.safetensors")
     with pytest.raises(UserError, match="are for a module"):
         wherry_components.export(classifier, onnx=path, output_names=["scores"])
 
@@ -147,6 +149,21 @@ def test_a_pruned_model(classifier, tmp_path):
     wherry_components.prune(classifier, train=TRAIN, output=folder, layers=1, channels=24, heads=1, epochs=1)
     wherry_components.export(folder, onnx=tmp_path / "a.onnx")
     require_the_same_predictions(folder, tmp_path / "a.onnx")
+
+
+def test_a_quantised_folder_is_refused_with_a_cure_that_works(classifier, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    whole, small = tmp_path / "a.onnx", tmp_path / "int8.onnx"
+    wherry_components.quantize(classifier, output=tmp_path / "int8")
+    with pytest.raises(UserError, match=r"is quantised.*quantize_dynamic"):
+        wherry_components.export(tmp_path / "int8", onnx=whole)
+    assert not whole.exists()
+    wherry_components.export(classifier, onnx=whole)
+    quantize_dynamic(whole, small)
+    assert sum(node.op_type == "MatMulInteger" for node in onnx.load(small).graph.node) == 14
+    batch = tf.AutoTokenizer.from_pretrained(classifier)(TEXTS, padding=True, return_tensors="np")
+    assert (answers(small, batch)["logits"].argmax(1) == answers(whole, batch)["logits"].argmax(1)).all()
 
 
 def test_weights_too_large_for_one_file_lie_beside_it(classifier, tmp_path, monkeypatch):

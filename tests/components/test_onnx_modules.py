@@ -90,6 +90,8 @@ SEQUENCES = {
         x @ x[0, 0],
         F.linear_activation(x, wy.eye(8), None, "gelu"),
     ),
+    "halves": lambda x: (x[:, : x.size(1) // 2], *x.chunk(2, 1)),
+    "window": lambda x: x[:, -7:] * 2,
     "writes": written,
     "scatters": scattered,
     "attention": lambda x: (
@@ -196,6 +198,7 @@ def test_the_usual_axes_and_names(tmp_path):
         (lambda x: x + wy.randn_like(x), "draws random numbers"),
         (lambda x: x if x.sum() > 0 else -x, "no value to read"),
         (lambda x: x.sin() if len(x) > 4 else x.cos(), "runs other ops when the sizes"),
+        (lambda x: x.unbind(0), "runs other ops when the sizes"),
         (lambda x: x * (len(x) % 4), "a number follows the sizes"),
         (lambda x: x * wy.tensor(np.arange(len(x)))[:, None], "made from Python's or NumPy's values"),
         (lambda x: x.view(12), "does not run at other sizes"),
@@ -222,6 +225,11 @@ def test_what_has_no_onnx_form_is_refused_by_name(function, told, tmp_path):
 def test_bad_options(options, told, tmp_path):
     with pytest.raises(UserError, match=told):
         export(Of(wy.sin), onnx=tmp_path / "a.onnx", **{"inputs": wy.randn(3, 4)} | options)
+
+
+def test_an_example_that_does_not_fit_gets_the_models_own_error(tmp_path):
+    with pytest.raises(RuntimeError, match=r"got \(2, 5\) and \(4, 4\)$"):
+        export(nn.Linear(4, 4), wy.randn(2, 5), onnx=tmp_path / "a.onnx")
 
 
 def test_a_file_that_disagrees_is_not_written(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any
 import wherry_suites
 from wherry import nn
 from wherry.errors import UserError
+from wherry_suites.zoo import Pretrained, quantized
 
 
 def export(
@@ -30,11 +31,18 @@ def export(
     path = Path(onnx).expanduser()
     if path.is_dir():
         raise UserError(f"{path} is a folder; name the file to write, such as {path / 'model.onnx'}")
+    if path.exists() and not (path.is_file() and path.suffix == ".onnx"):
+        raise UserError(f"{path} exists and is no .onnx file, so it is not overwritten; name another")
     if isinstance(model, nn.Module):
         if inputs is None:
             raise UserError("a module is exported with example inputs: export(module, inputs, onnx=...)")
         return exporter.write_module(model, inputs, path, dynamic_axes, output_names)
     if any(option is not None for option in (inputs, dynamic_axes, output_names)):
         raise UserError("inputs, dynamic_axes and output_names are for a module; a folder's follow from its task")
+    if quantized.VERSION_KEY in Pretrained(model).config:
+        raise UserError(
+            f"{model} is quantised, and no ONNX operator rounds as its layers do. Export the model that it was made "
+            "from; onnxruntime.quantization.quantize_dynamic can then quantise that file"
+        )
     task = wherry_suites.load(model, precision="fp32", device="cpu").task
     return {"task": task.name} | folders.write_task(task, path)

@@ -14,7 +14,7 @@ from wherry.compiler.trees import flatten
 from wherry.errors import UserError
 
 from .writing import files
-from .writing.traces import Axes, Sizes, Trace, output_names, trace_at_several_sizes, trial_sizes
+from .writing.traces import REJECTIONS, Axes, Sizes, Trace, output_names, trace_at_several_sizes, trial_sizes
 from .writing.translation import Translation
 
 
@@ -56,14 +56,16 @@ def _cases(
     def accepted(candidates: Iterable[Sizes]) -> Iterator[files.Case]:
         for sizes in candidates:
             try:
-                yield case(sizes)
-            except (RuntimeError, ValueError, IndexError, AssertionError):
+                found = case(sizes)
+            except REJECTIONS:
                 continue
+            if len(found.outputs) == len(traces[0].graph.results):  # `chunk` gives a size of 1 fewer parts
+                yield found
 
     yield case(usual := _sizes(inputs, axes))
     fresh = (sizes for sizes in trial_sizes(usual) if all(sizes != trace.sizes for trace in traces))
-    yield from itertools.islice(accepted(fresh), 2)
-    yield from accepted(usual | {axis: 1} for axis, size in usual.items() if size > 1)
+    yield from itertools.islice(accepted(fresh), 3)
+    yield from accepted(usual | {axis: other} for axis, size in usual.items() for other in {1, size - 1} - {0, size})
 
 
 def write_function(

@@ -153,6 +153,7 @@ class Builder:
                 f"{', '.join(map(str, number.values))}; {FIX_THE_AXIS}"
             )
         result = reduce(self.Mul, map(self._computed, found.factors))
+        result = result + found.slack if found.slack else result
         if isinstance(found.scale, float):
             return self.Pow(result.to(wy.float64), found.power) * found.scale
         result = result if found.scale.numerator == 1 else result * found.scale.numerator

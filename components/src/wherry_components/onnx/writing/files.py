@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -96,7 +97,7 @@ def write(graph: onnx.GraphProto, constants: Mapping[str, wy.Tensor], path: Path
         difference, size = _check(staged[-1], cases), sum(file.stat().st_size for file in staged)
         for file in staged:
             with replacing(path.with_name(file.name)) as temporary:
-                file.replace(temporary)
+                shutil.move(file, temporary)
 
     def shapes(values: Iterable[onnx.ValueInfoProto]) -> dict[str, list[Any]]:
         return {

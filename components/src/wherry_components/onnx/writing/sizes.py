@@ -11,10 +11,11 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any, NamedTuple
 
 _MOST_FACTORS = 3
+_DIVISORS = (2, 3, 4, 8)  # that a size is tried with, when it may leave a remainder
 
 
 def _in_each_trace(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -42,12 +43,13 @@ def varying(values: Iterable[Any]) -> Any:
 
 
 class Expression(NamedTuple):
-    """`product(factors) ** power * scale + shift`. For whole numbers the power is 1."""
+    """`(product(factors) + slack) ** power * scale + shift`. A whole number has the power 1, and is rounded down."""
 
     factors: tuple[Varying, ...]
     power: float
     scale: Any
     shift: int
+    slack: int = 0
 
 
 def _products(sizes: Sequence[Varying]) -> Iterator[tuple[tuple[Varying, ...], list[int]]]:
@@ -61,6 +63,9 @@ def explain(number: Varying, sizes: Sequence[Varying]) -> Expression | None:
     if number in sizes:
         return Expression((number,), 1, 1, 0)
     wanted, is_whole = number.values, all(type(value) is int for value in number.values)
+    for size, divisor, rounds_up in product(sizes if is_whole else (), _DIVISORS, (False, True)):
+        if (size + (slack := (divisor - 1) * rounds_up)) // divisor == number:
+            return Expression((size,), 1, Fraction(1, divisor), 0, slack)
     for factors, products in _products(sizes):
         if min(products) in (0, max(products)):
             continue

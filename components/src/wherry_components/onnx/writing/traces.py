@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import wherry as wy
 from wherry._native import Layout
 from wherry.compiler import TraceError
-from wherry.compiler.graph import Constant, Graph, Node
+from wherry.compiler.graph import Apply, Constant, Graph, Node
 from wherry.compiler.outermost import Recording
 from wherry.compiler.trees import Structure, paths
 
@@ -20,12 +21,15 @@ Axes = Mapping[str, Mapping[int, str]]  # for an input's name, the names of its 
 Sizes = dict[str, int]  # by those names
 
 FIX_THE_AXIS = "leave that axis out of dynamic_axes"
+OTHER_OPS = f"the model runs other ops when the sizes of its inputs change; {FIX_THE_AXIS}"
+REJECTIONS = RuntimeError, ValueError, IndexError, AssertionError  # by which a model says that a size does not fit
 
+_PACKAGE = Path(__file__).parents[1]
 _TRACES = 5  # an expression has two numbers to fit, and the other traces test it
 # What an example's size is multiplied by. They lie far apart, so that even a size that was divided by 32 varies.
 _SHARES = (0.83, 0.41, 2.27, 0.62, 1.53, 0.3, 0.94, 0.52, 3.1, 0.73)
 _MULTIPLES = (2, 5, 3, 7, 4, 6, 9, 8)  # for a model that takes no others
-_PRIMES = (2, 7, 3, 11, 5, 13, 17, 19, 23, 29)  # in place of the shares of a small size
+_SMALL_SIZES = (2, 7, 3, 11, 5, 13, 4, 6, 17, 19)  # in place of the shares of a small size
 
 
 def trial_sizes(usual: Sizes) -> Iterator[Sizes]:
@@ -34,7 +38,7 @@ def trial_sizes(usual: Sizes) -> Iterator[Sizes]:
         sizes: Sizes = {}
         for axis, (name, size) in enumerate(usual.items()):
             turn = (trial + 3 * axis) % len(_SHARES)
-            own = round(size * _SHARES[turn]) if size >= 16 else _PRIMES[turn]
+            own = round(size * _SHARES[turn]) if size >= 16 else _SMALL_SIZES[turn]
             while own in sizes.values():
                 own += 1
             sizes[name] = own
@@ -72,31 +76,45 @@ def _trace(function: Callable[..., Any], inputs: Mapping[str, wy.Tensor], axes: 
 def trace_at_several_sizes(
     function: Callable[..., Any], inputs: Mapping[str, wy.Tensor], axes: Axes, usual: Sizes
 ) -> list[Trace]:
-    """Sizes that the function rejects are passed over."""
+    """Sizes that the function rejects are passed over.
+
+    So are those at which views happen to coincide, or a reshaping needs no copy, which leaves a graph fewer nodes.
+    """
     traces: list[Trace] = []
+    failure = ""
     for sizes in trial_sizes(usual):
+        if any(sizes == trace.sizes for trace in traces):
+            continue
         try:
-            if all(sizes != trace.sizes for trace in traces):
-                traces.append(_trace(function, inputs, axes, sizes))
+            traces.append(_trace(function, inputs, axes, sizes))
         except TraceError as error:
             raise Unsupported(str(error)) from None
         except Unsupported:
             raise
-        except (RuntimeError, ValueError, IndexError, AssertionError) as error:
-            if not usual:
-                raise
-            failure = f"with {sizes}: {error}"
+        except REJECTIONS as error:
+            failure = f"the model does not run at other sizes, such as with {sizes}: {error}; {FIX_THE_AXIS}"
+            continue
+        _require_the_same_work(traces[0].graph, traces[-1].graph)
+        most = max(len(trace.graph.body) for trace in traces)
+        traces = [trace for trace in traces if len(trace.graph.body) == most]
         if len(traces) == (_TRACES if usual else 1):
-            break
-    else:
-        raise Unsupported(f"the model does not run at other sizes, such as {failure}; {FIX_THE_AXIS}")
-    for nodes in zip_longest(*(trace.graph.body for trace in traces)):
+            return traces
+    _trace(function, inputs, axes, usual)  # the fault may lie with the example
+    raise Unsupported(failure or OTHER_OPS)
+
+
+def _require_the_same_work(*graphs: Graph) -> None:
+    if len({(len(graph.parameters), len(graph.results)) for graph in graphs}) > 1:
+        raise Unsupported(OTHER_OPS)
+    for nodes in zip_longest(*([x for x in graph.body if not x.is_view and x.name != "convert"] for graph in graphs)):
         if None in nodes or len({node.name for node in nodes}) > 1:
-            raise Unsupported(f"{next(filter(None, nodes)).location}: {_OTHER_OPS}")
-    return traces
+            raise refusal(next(filter(None, nodes)), OTHER_OPS)
 
 
-_OTHER_OPS = f"the model runs other ops when the sizes of its inputs change; {FIX_THE_AXIS}"
+def refusal(node: Apply, problem: object) -> Unsupported:
+    """It names the user's line, if there is one: a module may be wholly of Wherry's own layers."""
+    line = node.location
+    return Unsupported(f"{line}: {problem}" if line and not Path(line.file).is_relative_to(_PACKAGE) else str(problem))
 
 
 class Type(NamedTuple):
@@ -126,7 +144,7 @@ def overlaid(versions: Sequence[Any], value_of: Callable[[Node], Any]) -> Any:
         return first
     if all(type(x) in (int, float) for x in versions):
         return varying(versions)
-    raise Unsupported(_OTHER_OPS)
+    raise Unsupported(OTHER_OPS)
 
 
 def output_names(structure: Structure | None) -> list[str]:

@@ -18,7 +18,7 @@ from . import arithmetic, layers, shapes  # noqa: F401  (importing them declares
 from .builder import Builder, Value
 from .forms import FORMS
 from .sizes import Varying, varying
-from .traces import Trace, overlaid
+from .traces import OTHER_OPS, Trace, overlaid, refusal
 
 _SMALL = 1 << 16  # elements that folding may make out of fewer
 
@@ -55,7 +55,7 @@ class Translation(Builder):
             try:
                 self._define(applied, self._translate(applied))
             except Unsupported as error:
-                raise Unsupported(f"{applied[0].location}: {error}") from None
+                raise refusal(applied[0], error) from None
         self.outputs = [self._overlaid(nodes) for nodes in zip(*(graph.results for graph in graphs), strict=True)]
 
     def _value_of(self, node: Node) -> Any:
@@ -77,6 +77,8 @@ class Translation(Builder):
 
     def _translate(self, nodes: Sequence[Apply]) -> Any:
         node = nodes[0]
+        if any(other.name != node.name for other in nodes):
+            raise Unsupported(OTHER_OPS)
         if node.callee is ITEM:
             source: Any = node.operands[0]
             if (part := self._values[source][node.arguments[1]]) is None:

@@ -99,3 +99,31 @@ def test_autocast_follows_pytorch(instruction_set):
         return hidden, mixed, normal, loss, outside, *(leaf.grad for leaf in leaves)
 
     assert_close(run(wy), run(torch), 2e-2)
+
+
+@pytest.mark.parametrize("options", [(32, 48, 3, 1, 1), (32, 48, 3, 2, 1), (6, 20, 2, 1, 0, 1, 2)])
+def test_a_convolution_keeps_its_weight_packed_until_that_is_written(options, instruction_set):
+    layer, images = wy.nn.Conv2d(*options), wy.randn(1, options[0], 9, 8)
+    with wy.no_grad():
+        layer.weight.data = layer.weight.contiguous(memory_format=wy.channels_last)
+        layer.bias.zero_()
+        first, usual = layer(images), wy.cpu.memory_allocated()
+        assert wy.equal(layer(images), first) and wy.cpu.memory_allocated() >= usual + layer.weight.nbytes
+        assert wy.equal(layer(images[..., :7, :])[..., :2, :], first[..., :2, :])
+        layer.weight.mul_(2)
+        assert all(wy.equal(layer(images), 2 * first) for _ in range(3))
+
+
+def test_winograd_has_less_than_twice_the_rounding_error():
+    def errors(channels):  # it takes multiples of 16
+        operands = [
+            wy.randn(4, channels, 14, 14).relu().requires_grad_(),
+            wy.randn(64, channels, 3, 3, requires_grad=True),
+        ]
+        gradient, found = wy.randn(4, 64, 14, 14), []
+        for dtype in (wy.float32, wy.float64):
+            output = wy.nn.functional.conv2d(*(x.to(dtype) for x in operands), padding=1)
+            found.append([output.detach(), *wy.autograd.grad(output, operands, gradient.to(dtype))])
+        return wy.stack([((narrow - wide).norm() / wide.norm()).float() for narrow, wide in zip(*found, strict=True)])
+
+    assert (errors(128) < 2 * errors(127)).all()

@@ -71,12 +71,12 @@ struct Convolution {
     return {memory, image.dtype(), depth(), 1};
   }
 
-  // Every group's weights, packed with the outputs as columns, or with `transposed` as the depth.
-  std::pair<const float*, int64_t> pack(const Operand& weight, bool transposed) const {
+  // Every group's weights, packed with the outputs as columns, or with `transposed` as the depth; and a group's size.
+  std::pair<const float*, int64_t> pack(const Operand& weight, bool transposed, float* panels = nullptr) const {
     thread_local Scratch scratch;
     const int64_t columns = transposed ? depth() : group_outputs(), summed = transposed ? group_outputs() : depth();
     const int64_t size = packed_right_size(format(), columns, summed);
-    float* panels = scratch.take(groups * size);
+    if (!panels) panels = scratch.take(groups * size);
     for (int64_t group = 0; group < groups; ++group) {
       const Factor factor{weight.at(group * columns * summed), weight.dtype(), transposed ? 1 : depth(),
                           transposed ? depth() : 1};
@@ -86,21 +86,19 @@ struct Convolution {
   }
 };
 
-// With enough pieces each runs on one thread. With few, they run in turn and their products are threaded.
-template <class Body>
-void for_pieces(int64_t pieces, Body body) {
-  const int threads = wherry_host.threads();
-  if (pieces % threads == 0 || pieces >= 4 * threads) return parallel(pieces, [&](int64_t piece) { body(piece, 1); });
-  for (int64_t piece = 0; piece < pieces; ++piece) body(piece, threads);
-}
-
 }  // namespace
+
+WHERRY_KERNEL(convolution_pack) {
+  settings_of<Convolution>(call).pack(call.operands[0], false, call.operands[1].as<float>());
+}
 
 // Operands: image, weight, float32 bias; output.
 WHERRY_KERNEL(convolution) {
   const Convolution& shape = settings_of<Convolution>(call);
   const Operand &bias = call.operands[2], &output = call.operands[3];
-  const auto packed = shape.pack(call.operands[1], false);
+  const auto packed = call.prepared ? std::pair(reinterpret_cast<const float*>(call.prepared),
+                                                packed_right_size(shape.format(), shape.group_outputs(), shape.depth()))
+                                    : shape.pack(call.operands[1], false);
   const int64_t band = shape.band(), columns = shape.group_outputs();
   for_pieces(divide_up(shape.pixels(), band), [&](int64_t piece, int threads) {
     thread_local Scratch scratch;

@@ -22,6 +22,14 @@ struct Product {
 
 void run_product(const Product& product, int threads);
 
+// With enough pieces each runs on one thread. With few, they run in turn and their products are threaded.
+template <class Body>
+void for_pieces(int64_t pieces, Body body) {
+  const int threads = wherry_host.threads();
+  if (pieces % threads == 0 || pieces >= 4 * threads) return parallel(pieces, [&](int64_t piece) { body(piece, 1); });
+  for (int64_t piece = 0; piece < pieces; ++piece) body(piece, threads);
+}
+
 int64_t packed_right_size(Format format, int64_t columns, int64_t depth);
 void pack_whole_right(const Factor& right, Format format, int64_t columns, int64_t depth, float* panels);
 

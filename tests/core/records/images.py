@@ -14,7 +14,12 @@ functional(
     Call(T(3, 8, 4, 5), T(18, 4, 1, 1), T(18), groups=2),
     Call(T(3, 5, 5), T(2, 3, 1, 1), stride=2, padding=1),
     Call(T(0, 3, 5, 5), T(2, 3, 3, 3)),
-    edges=[Call(T(9, 20, 17, 19), T(33, 20, 3, 3, low=-0.1, high=0.1), T(33), padding=1)],
+    Call(T(1, 16, 5, 4), T(16, 16, 3, 3, low=-0.1, high=0.1), T(16), padding=1),
+    edges=[
+        Call(T(9, 20, 17, 19), T(33, 20, 3, 3, low=-0.1, high=0.1), T(33), padding=1),
+        Call(T(5, 32, 15, 18), T(80, 32, 3, 3, low=-0.1, high=0.1), padding=2),
+        Call(T(2, 80, 9, 6), T(16, 80, 3, 3, low=-0.1, high=0.1), T(16)),
+    ],
     bad=[
         Bad(RuntimeError, "channels must match", T(1, 3, 5, 5), T(2, 4, 3, 3)),
         Bad(RuntimeError, "does not fit", T(1, 3, 2, 2), T(2, 3, 3, 3)),

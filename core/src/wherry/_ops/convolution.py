@@ -6,6 +6,7 @@ Images keep their [batch, channels, rows, columns] shape, and lie channels last 
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from .._dtypes import dtype as DType
@@ -19,9 +20,10 @@ from ..autograd._engine import pull_back
 from .contractions import einsum
 from .copies import zeros_beside
 from .joins import pad_with
-from .products import add_product_, lowered, precision_of
+from .products import add_product_, lowered, packed_shape, precision_of
 
 _PARTIAL_SUMS = 1 << 20  # elements, over all slabs of a weight's gradient
+_FEW_PIXELS = 256
 
 
 class Sliding(NamedTuple):
@@ -52,6 +54,13 @@ def window_settings(image: Shape, output: Shape, taps: Shape, sliding: Any) -> l
     return [*image[:2], *(n for slide in zip(image[2:], output[2:], taps, *sliding, strict=True) for n in slide)]
 
 
+def _suits_winograd(output: Shape, weight: Shape, sliding: Any) -> bool:
+    """See native/cpu/winograd.cpp. Its tiles of 2 x 2 must not lie mostly outside the output."""
+    stride, (down, across), dilation = sliding
+    fits = (*weight[2:], *stride, *dilation) == (3, 3, 1, 1, 1, 1) and down == across <= 2
+    return fits and not (weight[0] % 16 or weight[1] % 16) and min(output[2:]) >= 4 and output[0] > 0
+
+
 class _Geometry:
     def __init__(self, image: Shape, weight: Shape, sliding: Any, groups: int, precision: DType, gpu: int) -> None:
         if groups < 1 or image[1] != weight[1] * groups or weight[0] % groups or 0 in weight:
@@ -64,14 +73,30 @@ class _Geometry:
         self.settings = [*window_settings(image, self.output, weight[2:], sliding), weight[0], groups, precision.code]
         self.sums = precision if gpu else float32  # the dtype of the gradients
         self.depthwise = groups == image[1] == weight[0] > 1 and not gpu
-        self.kernel = "depthwise" if self.depthwise else "convolution"
+        self.winograd = (
+            precision is float32 and groups == 1 and not gpu and _suits_winograd(self.output, weight, sliding)
+        )
+        self.kernel = "depthwise" if self.depthwise else "winograd" if self.winograd else "convolution"
+        self._only = float32 if self.depthwise or self.winograd else None  # the one dtype that the kernel reads
+        self._groups, self._precision = groups, precision
         self.weight_order = [2, 3, 1, 0] if self.depthwise else [0, 2, 3, 1]
 
     def image(self, image: Layout) -> Kernel | None:
-        return staged_as(image, channels_last(image.shape, float32 if self.depthwise else image.dtype))
+        return staged_as(image, channels_last(image.shape, self._only or image.dtype))
 
     def weight(self, weight: Layout) -> Kernel | None:
-        return staged_as(weight, ordered(weight.shape, float32 if self.depthwise else weight.dtype, self.weight_order))
+        return staged_as(weight, ordered(weight.shape, self._only or weight.dtype, self.weight_order))
+
+    def packing(self, weight: Layout) -> tuple[int, Kernel] | None:
+        """With few pixels, packing the weight is a real share of the work, so a constant one is kept packed."""
+        if self.depthwise or self.weight(weight) or math.prod(self.output) > _FEW_PIXELS * weight.shape[0]:
+            return None
+        depth = weight.shape[1] if self.winograd else math.prod(weight.shape[1:])
+        size = math.prod(packed_shape(depth, weight.shape[0] // self._groups, self._precision))
+        packed = (16, size + 16) if self.winograd else (self._groups, size)
+        image = (0, weight.shape[1] * self._groups, 0, 0)  # of no size, so that one copy serves every size
+        settings = [*window_settings(image, image, weight.shape[2:], [(0, 0)] * 3), *self.settings[-3:]]
+        return 1, kernel(f"{self.kernel}_pack", [Layout(packed, float32)], settings)
 
     def require_output(self, given: Layout) -> None:
         if given.shape != self.output:
@@ -89,7 +114,13 @@ def convolve(
     if precision is float64:
         return None
     inputs = [geometry.image(image), geometry.weight(weight), staged(bias, float32)]
-    return kernel(geometry.kernel, [channels_last(geometry.output, precision)], geometry.settings, inputs=inputs)
+    return kernel(
+        geometry.kernel,
+        [channels_last(geometry.output, precision)],
+        geometry.settings,
+        inputs=inputs,
+        preparation=None if image.device else geometry.packing(weight),
+    )
 
 
 @op()

@@ -132,13 +132,14 @@ def _(grad: Tensor, input: Tensor, other_layout: Layout, precision: DType | None
     return _gradient(input.transpose(-1, -2).conj(), grad, other_layout, precision or input.dtype, into)
 
 
-def _packing(right: Layout, precision: DType) -> Kernel:
+def packed_shape(depth: int, columns: int, precision: DType) -> tuple[int, int, int]:
     panel, per_word = (ctypes.c_int64 * 2).from_address(cpu._address("panel_shape"))
-    depth, columns = right.shape
-    words = -(-depth // per_word) if precision is bfloat16 else depth
-    return kernel(
-        "pack_weight", [Layout((-(-columns // panel), words, panel), float32)], _right_settings(right, precision)
-    )
+    return -(-columns // panel), -(-depth // per_word) if precision is bfloat16 else depth, panel
+
+
+def _packing(right: Layout, precision: DType) -> Kernel:
+    packed = Layout(packed_shape(right.shape[0], right.shape[1], precision), float32)
+    return kernel("pack_weight", [packed], _right_settings(right, precision))
 
 
 def _linear_plan(

@@ -100,11 +100,12 @@ def save(obj: Any, f: File) -> None:
 def _read(path: Path, device: DeviceLike) -> Any:
     import safetensors
 
-    _dtypes.bfloat16.numpy  # noqa: B018  (makes the dtype known to NumPy)
     with path.open("rb"), safetensors.safe_open(path, "numpy", backend="pread") as file:
         metadata = file.metadata() or {}
         if int(metadata.get("wherry.version", FORMAT_VERSION)) > FORMAT_VERSION:
             raise ValueError("it was written by a newer version of Wherry")
+        if any(file.get_slice(name).get_dtype() == "BF16" for name in file.offset_keys()):
+            _dtypes.bfloat16.numpy  # noqa: B018  (makes the dtype known to NumPy, which takes half a second)
         tensors = {name: tensor(file.get_tensor(name), device=device) for name in file.offset_keys()}
     return _decode(json.loads(metadata["wherry.structure"]), tensors) if "wherry.structure" in metadata else tensors
 

@@ -18,6 +18,7 @@ from . import (
     serve,
     small_ops,
     startup,
+    survey,
 )
 
 parser = argparse.ArgumentParser(prog="python -m tools.bench", description="Runs Wherry and its peers side by side.")
@@ -34,6 +35,7 @@ for module in (
     compiling,
     examples,
     startup,
+    survey,
     attention,
     serve,
     distributed,

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,17 +17,33 @@ TUNED_MALLOC = {
 }
 
 
-def isolated(function: Callable[..., Any], environment: dict[str, str] | None = None, **arguments: Any) -> Any:
-    """Calls a function of this package in a new process. Arguments and result travel as JSON."""
+def call_of(function: Callable[..., Any], **arguments: Any) -> list[str]:
+    """The command that calls a function of this package. Arguments and result travel as JSON."""
     program = (
         f"import json, sys; from {function.__module__} import {function.__name__} as f;"
         "print(); print(json.dumps(f(**json.loads(sys.argv[1]))))"
     )
-    command = [sys.executable, "-c", program, json.dumps(arguments)]
-    finished = subprocess.run(
-        command, env=os.environ | (environment or {}), stdout=subprocess.PIPE, text=True, check=True
-    )
+    return [sys.executable, "-c", program, json.dumps(arguments)]
+
+
+def isolated(function: Callable[..., Any], environment: dict[str, str] | None = None, **arguments: Any) -> Any:
+    """Calls a function of this package in a new process."""
+    command, environment = call_of(function, **arguments), os.environ | (environment or {})
+    finished = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(finished.stdout.splitlines()[-1])
+
+
+def run_process(command: Sequence[Any], environment: dict[str, str] | None = None) -> tuple[str, dict[str, float]]:
+    """What it prints, and its seconds and peak megabytes. That peak is at least this process's size."""
+    start = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as errors:
+        streams: Any = {"stdout": subprocess.PIPE, "stderr": errors, "text": True}
+        with subprocess.Popen(list(map(str, command)), env=os.environ | (environment or {}), **streams) as process:
+            output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+        if status:
+            errors.seek(0)
+            raise SystemExit(f"{command} failed:\n{errors.read()}")
+    return output, {"seconds": time.perf_counter() - start, "megabytes": usage.ru_maxrss / 1024}
 
 
 def best_time(function: Callable[[], Any], seconds: float = 0.25, rounds: int = 7, wait: Any = None) -> float:

@@ -66,6 +66,7 @@ def check_layout(page, name):
         page.set_viewport_size(size)
         page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
         if folder := os.environ.get("WHERRY_SCREENSHOTS"):
+            page.evaluate("scrollTo(0, 0)")
             page.screenshot(path=Path(folder) / f"{name}-{size['width']}.png", full_page=True)
         width = page.evaluate("document.documentElement.scrollWidth")
         assert width <= size["width"], f"{name} is {width} pixels wide on a screen of {size['width']}"

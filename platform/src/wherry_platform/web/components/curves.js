@@ -5,11 +5,9 @@ import { metric } from "../metrics.js";
 import { chart } from "./chart.js";
 import { card } from "./page.js";
 
-const COUNTS = ["eval/rows", "eval/tokens"];
-
 export const withCurves = async (job) => ({ ...job, curves: await api.get(`/jobs/${job.id}/curves`) });
 
-/** A chart for each thing that any of the jobs has measured, with a line for each job. Hidden while there is none. */
+/** A chart for each thing that has been measured twice or more, with a line for each job. Hidden while there is none. */
 export function curves() {
   const charts = new Map();
   const grid = element("div.charts");
@@ -29,16 +27,16 @@ export function curves() {
   }
 
   function update(jobs) {
-    const keys = new Set(jobs.flatMap((job) => Object.keys(job.curves)).filter((key) => !COUNTS.includes(key)));
+    const keys = new Set(jobs.flatMap((job) => Object.keys(job.curves)));
     for (const key of keys) {
       const series = jobs
         .map((job, colour) => ({
           name: jobs.length > 1 ? job.name : "",
           colour,
-          points: (job.curves[key] ?? []).filter(([, value]) => value !== null),
+          points: job.curves[key] ?? [],
         }))
         .filter((own) => own.points.length);
-      if (series.length) chartFor(key).update(series);
+      if (series.some((own) => own.points.length > 1)) chartFor(key).update(series);
     }
     view.hidden = !charts.size;
   }

@@ -2,7 +2,7 @@
 
 import { api } from "../api.js";
 import { ask, showSecret } from "./dialog.js";
-import { field, fields, nameInput, select, wholeNumber } from "./form.js";
+import { choicesOf, field, fields, nameInput, select, wholeNumber } from "./form.js";
 import { go } from "./page.js";
 
 export const allVersions = async () => (await api.all("/models")).flatMap((model) => model.versions);
@@ -10,13 +10,13 @@ export const allVersions = async () => (await api.all("/models")).flatMap((model
 export const showKey = (key) => showSecret("The endpoint's key", "Programs send it to call this endpoint.", key);
 
 function settings(versions, { version, replicas = 1, cpus = 1, gpus = 0 }) {
-  const choices = versions.map(({ id, name }) => [id, name]);
+  const choices = choicesOf(versions);
   return [
     field("Version", select("version", choices, { value: version?.id, required: true })),
     fields(
       field("Replicas", wholeNumber("replicas", { value: replicas, required: true })),
       field("CPUs each", wholeNumber("cpus", { value: cpus, min: 1, required: true })),
-      field("GPUs each", wholeNumber("gpus", { value: gpus, max: 1, required: true })),
+      field("GPUs each", wholeNumber("gpus", { value: gpus, max: 1, step: 0.125, required: true })),
     ),
   ];
 }
@@ -24,7 +24,7 @@ function settings(versions, { version, replicas = 1, cpus = 1, gpus = 0 }) {
 export async function deploy(version) {
   const versions = await allVersions();
   if (!versions.length) throw new Error("There is no model to deploy yet. Train one first.");
-  const name = field("Name", nameInput("name", { value: version?.name.replace(/ v\d+$/, ""), required: true }));
+  const name = field("Name", nameInput("name", { placeholder: "The model's" }));
   const content = [name, settings(versions, { version })];
   const deployment = await ask("Deploy a model", content, "Deploy", (values) => api.post("/deployments", values));
   if (!deployment) return;

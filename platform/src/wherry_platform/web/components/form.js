@@ -1,4 +1,5 @@
 import { element, redraw, region } from "../dom.js";
+import { date } from "../format.js";
 import { problem } from "./page.js";
 
 export function field(label, control, help) {
@@ -20,6 +21,15 @@ export function newPassword(label, name) {
 export function select(name, choices, attributes) {
   const options = choices.map(([value, label]) => element("option", { value }, label));
   return element("select", { name, ...attributes }, options);
+}
+
+/** Items of the API's as choices. Those of the same name are told apart by their origin. */
+export function choicesOf(items) {
+  const namesakes = Map.groupBy(items, ({ name }) => name);
+  return items.map(({ id, name, owner, created_at }) => [
+    id,
+    namesakes.get(name).length > 1 ? `${name} (${owner}, ${date(created_at)})` : name,
+  ]);
 }
 
 export function checkbox(label, name, checked, help) {

@@ -83,14 +83,21 @@ export class Draft {
 
   #begin({ kind, dataset, version }) {
     kind = Object.hasOwn(KINDS, kind) ? kind : "finetune";
-    this.values = { kind, scoring: HOLD_OUT, "options.eval_fraction": 0.1 };
-    this.values.version = version ?? this.versionChoices[0]?.id;
-    this.set("dataset", dataset ?? (KINDS[kind].version ? undefined : this.datasets[0]?.id));
-    if (version && kind === "finetune") {
-      this.set("task", this.versions.find((own) => own.id === version)?.task);
+    this.values = { kind, version, scoring: HOLD_OUT, "options.eval_fraction": 0.1 };
+    if (this.kind.version === "required") this.values.version ??= this.versionChoices[0]?.id;
+
+    // A model is offered the data that it was last trained on, or scored on.
+    const inputs = this.version?.lineage.findLast((stage) => stage.inputs.dataset)?.inputs ?? {};
+    const [trained, scored] = [inputs.dataset, inputs.eval_dataset].map(
+      (input) => this.datasets.find(({ id }) => id === input?.id)?.id,
+    );
+    const newest = kind === "finetune" ? this.datasets[0]?.id : undefined;
+    this.set("dataset", dataset ?? (this.kind.trains ? (trained ?? newest) : scored));
+    if (scored) this.values.scoring = scored;
+    if (kind === "finetune" && this.version) {
+      this.set("task", this.version.task);
       this.values.start = OWN_VERSION + version;
     }
-    if (kind === "script") Object.assign(this.values, { version, dataset });
   }
 
   #copy(job) {
@@ -113,12 +120,21 @@ export class Draft {
       this.values.task = Object.keys(this.dataset?.tasks ?? {})[0] ?? this.catalogue.tasks[0].name;
     }
     if (!["kind", "dataset", "task", "version"].includes(name)) return;
+    if (this.values.scoring === this.values.dataset) this.values.scoring &&= HOLD_OUT;
     if (name === "kind" && !this.version && this.kind.version === "required") {
       this.values.version = this.versionChoices[0]?.id;
     }
-    const found = this.dataset?.tasks[this.task?.name] ?? {};
-    for (const role of this.task?.roles ?? []) this.values[`options.${role}_column`] = found[`${role}_column`];
+    const columns = this.#likelyColumns();
+    for (const role of this.task?.roles ?? []) this.values[`options.${role}_column`] = columns[`${role}_column`];
     if (!this.starts.some(([start]) => start === this.values.start)) this.values.start = this.starts[0]?.[0];
+  }
+
+  /** Those that the model was trained on, if the data has them all; or else those with the usual names. */
+  #likelyColumns() {
+    const known = Object.entries((this.kind.version && this.version?.columns) || {});
+    const hasThem = known.length && known.every(([, name]) => this.dataset?.columns.includes(name));
+    if (hasThem) return Object.fromEntries(known.map(([role, name]) => [`${role}_column`, name]));
+    return this.dataset?.tasks[this.task?.name] ?? {};
   }
 
   get kind() {
@@ -156,7 +172,9 @@ export class Draft {
 
   get columnOptions() {
     const isRead = this.kind.trains || this.values.kind === "evaluate";
-    return isRead && this.dataset?.kind === "table" ? (this.task?.roles ?? []).map((role) => `${role}_column`) : [];
+    const found = this.dataset?.tasks[this.task?.name];
+    const isChoice = this.dataset?.kind === "table" && (!found || Object.keys(found).length > 0); // CoNLL has none
+    return isRead && isChoice ? (this.task?.roles ?? []).map((role) => `${role}_column`) : [];
   }
 
   /** The catalogue's options that apply, but for the columns and the share to hold out. */

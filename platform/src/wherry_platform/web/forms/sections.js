@@ -1,15 +1,23 @@
 // The cards of the form for a job. Each is drawn from the draft, again whenever that changes.
 
 import { api } from "../api.js";
-import { checkbox, field, fields, input, nameInput, select, valueOf, wholeNumber } from "../components/form.js";
+import {
+  checkbox,
+  choicesOf,
+  field,
+  fields,
+  input,
+  nameInput,
+  select,
+  valueOf,
+  wholeNumber,
+} from "../components/form.js";
 import { button, card, hint, notice, problem } from "../components/page.js";
 import { element, redraw } from "../dom.js";
 import { capital, count, title } from "../format.js";
 import { HOLD_OUT, makesModel } from "./draft.js";
 
 const MAIN_OPTIONS = ["epochs", "lr", "batch_size", "eval_every", "keep_best"];
-
-const named = (items) => items.map(({ id, name }) => [id, name]);
 
 /** Gives a control the draft's value. */
 const held = (draft, name, attributes) => ({ value: draft.values[name] ?? "", ...attributes });
@@ -42,9 +50,9 @@ export function sourceSection(draft) {
     fields(
       field(
         values.kind === "distill" ? "Teacher" : "Version",
-        picker(draft, "version", named(versionChoices), kind.version),
+        picker(draft, "version", choicesOf(versionChoices), kind.version),
       ),
-      values.kind === "inspect" && field("Compared with", picker(draft, "against", named(others))),
+      values.kind === "inspect" && field("Compared with", picker(draft, "against", choicesOf(others))),
       Object.entries(kind.numbers ?? {}).map(([name, help]) =>
         field(title(name), input(name, held(draft, name, { type: "number", min: 0, step: "any" })), help),
       ),
@@ -55,7 +63,7 @@ export function sourceSection(draft) {
 
 function scoringFields(draft) {
   const others = draft.datasets.filter(({ id }) => id !== draft.values.dataset);
-  const choices = [[HOLD_OUT, "Rows held out of the data"], ...named(others), ["", "Nothing"]];
+  const choices = [[HOLD_OUT, "Rows held out of the data"], ...choicesOf(others), ["", "Nothing"]];
   const share = held(draft, "options.eval_fraction", { type: "number", min: 0, max: 1, step: "any", required: true });
   return fields(
     field("Score it on", select("scoring", choices, held(draft, "scoring"))),
@@ -65,8 +73,9 @@ function scoringFields(draft) {
 
 function dataCheck(draft, refresh) {
   async function check() {
-    const [{ value, reason }] = await Promise.allSettled([api.post("/jobs/check", draft.request())]);
-    draft.checked = { request: JSON.stringify(draft.request()), found: value, failure: reason };
+    const request = draft.request();
+    const [{ value, reason }] = await Promise.allSettled([api.post("/jobs/check", request)]);
+    draft.checked = { request: JSON.stringify(request), found: value, failure: reason };
     refresh();
   }
   const { found, failure } = draft.checked?.request === JSON.stringify(draft.request()) ? draft.checked : {};
@@ -87,7 +96,7 @@ export function dataSection(draft, refresh) {
     fields(
       field(
         "Dataset",
-        picker(draft, "dataset", named(draft.datasets), kind.dataset),
+        picker(draft, "dataset", choicesOf(draft.datasets), kind.dataset),
         dataset && count(dataset.rows, "row"),
       ),
       !kind.version && field("Task", select("task", tasks, held(draft, "task"))),
@@ -126,7 +135,11 @@ export function scriptSection(draft) {
   const text = (name, attributes) =>
     element("textarea.code", held(draft, name, { name, spellcheck: "false", ...attributes }));
   return card("Script", [
-    field("Python source", text("script", { rows: 14, required: true })),
+    field(
+      "Python source",
+      text("script", { rows: 14, required: true }),
+      "WHERRY_DATASET and WHERRY_VERSION hold the paths of what is chosen below. What it writes into WHERRY_OUTPUT is kept.",
+    ),
     field("Arguments", text("arguments", { rows: 2 }), "One on each line."),
   ]);
 }

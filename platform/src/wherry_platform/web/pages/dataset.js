@@ -7,13 +7,16 @@ import { element, redraw, region } from "../dom.js";
 import { bytes, count, number, title } from "../format.js";
 import { watch } from "../watch.js";
 
+const LONG_CELL = 30;
+
 function sample({ columns, rows, images }) {
   if (images.length) {
     const figure = (src, index) =>
       element("figure", element("img", { src, alt: "" }), element("figcaption", rows[index].at(-1)));
     return element("div.gallery", images.map(figure));
   }
-  const cell = (index) => (row) => element("div.cell", { dir: "auto" }, row[index]);
+  const cell = (index) => (row) =>
+    element(row[index].length > LONG_CELL ? "div.cell.long" : "div.cell", { dir: "auto" }, row[index]);
   return table(
     columns.map((name, index) => [name, cell(index)]),
     rows,
@@ -30,6 +33,8 @@ function distribution([column, counts]) {
 function contents(dataset, preview) {
   if (dataset.status === "failed") return page.problem(dataset.error);
   if (dataset.status === "checking") return page.card("Preview", page.waiting("Reading and checking the file"));
+  const rows = page.card("Preview", sample(preview));
+  const distributions = Object.entries(preview.values).map(distribution).filter(Boolean);
   const tasks = Object.keys(dataset.tasks).map(title);
   return [
     page.tiles([
@@ -39,11 +44,7 @@ function contents(dataset, preview) {
       ["Suits", tasks[0]],
     ]),
     !tasks.length && page.notice("Its columns have none of the usual names. Choose them when you train."),
-    element(
-      "div.split",
-      page.card("Preview", sample(preview)),
-      element("div.stack", Object.entries(preview.values).map(distribution)),
-    ),
+    distributions.length ? element("div.split", rows, element("div.stack", distributions)) : rows,
   ];
 }
 
@@ -66,7 +67,7 @@ export async function datasetPage({ id, signal }) {
       page.downloadButton("Download", apiUrl(`/datasets/${id}/download`)),
       dataset.status === "ready" && page.linkButton("Train a model", `#/jobs/new?dataset=${id}`, "primary"),
     ];
-    const about = [dataset.filename, origin(dataset)];
+    const about = [dataset.filename !== dataset.name && dataset.filename, origin(dataset)];
     redraw(
       body,
       page.pageHeader(dataset.name, {

@@ -71,10 +71,10 @@ function outputs(job) {
     element("li", `${name}, ${bytes(size)}`, page.downloadButton("Download", fileUrl(job, name)));
   const src = fileUrl(job, REPORT);
   const hasReport = job.kind === "inspect" && job.files.some(({ name }) => name === REPORT);
-  const isComparison = job.result?.before && job.result.after;
+  const isComparison = job.kind !== "script" && job.result?.after;
   const open = element("a.button", { href: src, target: "_blank" }, "Open in a tab");
   return [
-    !hasReport && !isComparison && page.tiles(scores(job.metrics)),
+    !hasReport && page.tiles(scores(job.metrics)),
     isComparison && beforeAndAfter(job.result),
     hasReport && page.card("Report", element("iframe.report", { sandbox: true, src, title: "Report" }), open),
     job.files.length > 0 && page.card("Files", element("ul.rows", job.files.map(file))),

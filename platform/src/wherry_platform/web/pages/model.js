@@ -23,7 +23,7 @@ export async function modelPage({ id, signal }) {
   function draw(model) {
     const jobs = model.versions
       .map((version) => version.job)
-      .filter(Boolean)
+
       .slice(0, 8);
     const actions = [
       ownerActions("models", model, () => refresh(), "Every version of it goes."),
@@ -33,7 +33,7 @@ export async function modelPage({ id, signal }) {
     redraw(
       body,
       page.pageHeader(model.name, { back: page.backTo("models"), about, actions }),
-      page.card("Versions", model.versions.length ? table(COLUMNS, model.versions) : page.hint("All were deleted.")),
+      page.card("Versions", table(COLUMNS, model.versions)),
     );
   }
 

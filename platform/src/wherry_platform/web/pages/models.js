@@ -3,7 +3,7 @@ import { emptyState, link, linkButton, pageHeader } from "../components/page.js"
 import { title } from "../format.js";
 import { headline } from "../metrics.js";
 
-const ofLatest = (cell) => (model) => (model.versions.length ? cell(model.versions[0]) : "–");
+const ofLatest = (cell) => (model) => cell(model.versions[0]);
 
 export async function modelsPage(visit) {
   const about = "Each job that trains or shrinks a model adds a version here.";

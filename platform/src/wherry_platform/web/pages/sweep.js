@@ -1,6 +1,6 @@
 import { api, owns } from "../api.js";
 import { curves, withCurves } from "../components/curves.js";
-import { isActive, jobStatus, progressBar } from "../components/job-summary.js";
+import { isActive, jobStatus, progressBar, settingsOf } from "../components/job-summary.js";
 import { origin, ownerActions } from "../components/ownership.js";
 import * as page from "../components/page.js";
 import { table } from "../components/table.js";
@@ -16,8 +16,8 @@ function trialTable(sweep, trials) {
     element(job.id === sweep.best_job ? "strong.best" : "span", metric(sweep.metric, job.metrics[sweep.metric]));
   return table(
     [
-      ["Trial", (job) => page.link("jobs", job)],
-      ...Object.keys(sweep.space).map((name) => [title(name), (job) => setting(job.request.options[name]), "figure"]),
+      ["Trial", (job) => page.link("jobs", { id: job.id, name: `Trial ${trials.indexOf(job) + 1}` })],
+      ...Object.keys(sweep.space).map((name) => [title(name), (job) => setting(settingsOf(job)[name]), "figure"]),
       [title(sweep.metric ?? "score"), score, "figure"],
       ["Status", jobStatus],
       ["Steps", (job) => (job.status === "running" ? progressBar(job) : number(job.step)), "figure wide"],
@@ -64,7 +64,7 @@ export async function sweepPage({ id, signal }) {
       body,
       summary(sweep, trials, () => refresh()),
     );
-    charts.update(drawn);
+    charts.update(drawn.map((job) => ({ ...job, name: job.name.replace(`${sweep.name}: `, "") })));
   }
 
   const refresh = await watch(signal, { load, draw, isBusy: ({ sweep }) => sweep.status === "running" });

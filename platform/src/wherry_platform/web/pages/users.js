@@ -29,10 +29,16 @@ async function invite(refresh) {
 async function edit(user, refresh) {
   const { storage_bytes, ...counts } = user.quota;
   const storage = wholeNumber("storage", { value: storage_bytes / GIGABYTE, step: "any", required: true });
-  const limit = ([name, value]) => field(title(name), wholeNumber(name, { value, required: true }));
+  const limit = ([name, value]) =>
+    field(title(name), wholeNumber(name, { value, required: true, step: name === "gpus" && "any" }));
   const controls = [
     rights(user),
-    checkbox("Disabled", "disabled", user.disabled, "Cannot sign in or use a token."),
+    checkbox(
+      "Disabled",
+      "disabled",
+      user.disabled,
+      "Their jobs are cancelled, and their tokens and endpoints refused.",
+    ),
     element(
       "fieldset",
       element("legend", "Quota"),
@@ -49,7 +55,8 @@ async function edit(user, refresh) {
 }
 
 async function reset(user) {
-  const text = "You get a one-time link with which they choose a new one.";
+  const text =
+    "Their password, sessions and tokens stop working. You get a link with which they choose a new password.";
   const answer = await confirm(`Reset the password of ${user.name}?`, text, "Reset", () =>
     api.post(`/users/${user.id}/reset`),
   );
@@ -59,7 +66,7 @@ async function reset(user) {
 export async function usersPage(visit) {
   const actions = (user) => [
     button("Edit", () => edit(user, refresh), "quiet"),
-    button("Reset password", () => reset(user), "quiet"),
+    user.id !== session.user.id && button("Reset password", () => reset(user), "quiet"),
   ];
   const { view, refresh } = await list(visit, {
     columns: [

@@ -20,7 +20,7 @@ def opened(address, refusals=()):
     """A Playwright page at a URL or a file.
 
     An uncaught exception, a console error, a native dialog or a request to anywhere else fails the test, and such a
-    request is not sent. `refusals` are the HTTP statuses that the test provokes, which Chromium logs as errors.
+    request is not sent. `refusals` are the HTTP statuses and network errors that the test provokes.
     """
     if isinstance(address, Path):
         address = home = address.as_uri()
@@ -29,7 +29,8 @@ def opened(address, refusals=()):
     faults = []
 
     def logged(message):
-        if message.type == "error" and not any(f"a status of {status}" in message.text for status in refusals):
+        is_provoked = message.text.startswith("Failed to load") and any(str(own) in message.text for own in refusals)
+        if message.type == "error" and not is_provoked:
             faults.append(f"console: {message.text} {message.location['url']}")
 
     def left(route):

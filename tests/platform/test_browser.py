@@ -87,6 +87,20 @@ def shown_id(page):
     return page.url.rpartition("/")[2]
 
 
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [
+        ("<img src=other.png>", "request: "),
+        ("<script>alert(1)</script>", "dialog: "),
+        ("<script>x</script>", "exception: "),
+    ],
+)
+def test_a_page_that_misbehaves_is_caught(tmp_path, content, fault):
+    (path := tmp_path / "page.html").write_text(content)
+    with pytest.raises(AssertionError, match=fault), opened(path) as page:
+        page.title()
+
+
 def test_from_the_first_login_to_a_prediction(start_server, tmp_path):
     server, data = start_server(), tmp_path / "tickets.csv"
     with data.open("w", newline="") as file:
@@ -460,13 +474,13 @@ def test_tokens_and_the_password_are_managed(admin):
         expect_heading(page, "Models")
 
 
-def test_jobs_are_searched_and_paged(admin, tickets):
+def test_jobs_are_searched_and_paged_and_a_page_outlasts_a_lost_connection(admin, tickets):
     client = invite(admin, "sam")
     [user] = admin.list("users", search="sam")
     admin.change("users", user, quota={"running_jobs": 0})
     admin.share("datasets", tickets, "sam")
     jobs = [client.submit("finetune", name=f"job {n}", task=TASK, base="tiny", dataset=tickets) for n in range(27)]
-    with signed_in(admin, "/jobs", "Jobs", name="sam") as page:
+    with signed_in(admin, "/jobs", "Jobs", name="sam", refusals=["ERR_INTERNET_DISCONNECTED"]) as page:
         names = page.locator("tbody a")
         press(page, "Older")
         expect(names).to_have_text(["job 1", "job 0"])
@@ -475,6 +489,13 @@ def test_jobs_are_searched_and_paged(admin, tickets):
         names.click()
         expect(page.get_by_text("Waiting for")).to_be_visible()
         look(page, "job-queued")
+        page.context.set_offline(True)
+        expect(page.get_by_text("The server cannot be reached.")).to_be_visible()
+        look(page, "offline")
+        client.cancel(jobs[26])
+        page.context.set_offline(False)
+        expect_status(page, "Cancelled")
+        expect(page.get_by_text("The server cannot be reached.")).to_have_count(0)
         page.go_back()
         expect(names).to_have_text(["job 26"])
         page.get_by_label("Status").select_option("failed")

@@ -26,7 +26,7 @@ async function share(path, item) {
   const who = input("name", { required: true, autofocus: true });
   async function add({ name }) {
     await api.put(share(name.trim()));
-    who.value = "";
+    who.form.reset();
     await load();
   }
 

@@ -2,7 +2,7 @@ import { api } from "../api.js";
 import { swatch } from "../components/chart.js";
 import { curves, withCurves } from "../components/curves.js";
 import { isActive, jobStatus, runTime, settingsOf } from "../components/job-summary.js";
-import { backTo, card, emptyState, link, linkButton, pageHeader } from "../components/page.js";
+import { backTo, card, emptyState, link, linkButton, notice, pageHeader } from "../components/page.js";
 import { table } from "../components/table.js";
 import { element, redraw, region } from "../dom.js";
 import { count, setting, title } from "../format.js";
@@ -45,15 +45,26 @@ function comparison(jobs) {
   return card("Scores, and the settings that differ", table([["", ([name]) => name], ...jobs.map(column)], rows));
 }
 
+/** A version outlasts its job, and may be shared without it. */
+async function jobIfAny(id) {
+  try {
+    return await withCurves(await api.get(`/jobs/${id}`));
+  } catch (error) {
+    if (error.status !== 404) throw error;
+  }
+}
+
 export async function comparePage({ query, signal }) {
   const ids = query.jobs?.match(/[0-9a-f]{12}/g);
   if (!ids) return emptyState("Nothing to compare", "Tick two jobs or more in the list.", linkButton("Jobs", "#/jobs"));
   const [body, charts] = [region(), curves()];
   await watch(signal, {
-    load: () => Promise.all(ids.map((id) => api.get(`/jobs/${id}`).then(withCurves))),
+    load: async () => (await Promise.all(ids.map(jobIfAny))).filter(Boolean),
     isBusy: (jobs) => jobs.some(isActive),
     draw(jobs) {
-      redraw(body, comparison(jobs));
+      const missing = ids.length - jobs.length;
+      const gone = missing > 0 && notice(`Left out: ${count(missing, "job")}, deleted or not shared with you.`);
+      redraw(body, gone, jobs.length > 0 && comparison(jobs));
       charts.update(jobs);
     },
   });

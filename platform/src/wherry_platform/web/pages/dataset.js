@@ -27,7 +27,7 @@ function distribution([column, counts]) {
   const entries = Object.entries(counts).sort(([, one], [, other]) => other - one);
   const most = entries[0]?.[1];
   const rows = entries.map(([value, amount]) => [value, amount / most, number(amount)]);
-  return most > 1 && page.card(`${column}: ${count(entries.length, "value")}`, page.bars(rows));
+  return entries.length > 1 && page.card(`${column}: ${count(entries.length, "value")}`, page.bars(rows));
 }
 
 function contents(dataset, preview) {

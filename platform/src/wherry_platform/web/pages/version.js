@@ -25,7 +25,11 @@ function header(version, report) {
     page.button("Deploy", () => deploy(version), "primary"),
   ];
   const back = page.link("models", { id: version.model, name: "All versions" });
-  return page.pageHeader(version.name, { back, about: [title(version.task), origin(version)], actions });
+  return page.pageHeader(version.name, {
+    back,
+    about: [title(version.task), bytes(version.bytes), origin(version)],
+    actions,
+  });
 }
 
 function lineage(version) {
@@ -72,7 +76,7 @@ export async function versionPage({ id }) {
   ]);
   return [
     header(version, reports.items[0]),
-    page.tiles([...scores(version.metrics), ["Size", bytes(version.bytes)]]),
+    page.tiles(scores(version.metrics)),
     element(
       "div.split",
       playground(version, `/versions/${id}/predict`),

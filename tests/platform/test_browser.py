@@ -76,7 +76,8 @@ def look(page, name):
 
 
 def predict(page, values):
-    fill(page, values)
+    for label, text in values.items():
+        control(page, label).press_sequentially(text)
     with page.expect_response("**/predict") as call:
         press(page, "Predict")
     expect(page.get_by_text("As JSON")).to_be_visible()
@@ -306,8 +307,8 @@ def test_a_sweep_shows_its_trials_and_the_best(admin, tickets):
         expect_status(page, "Finished")
         sweep = admin.get("sweeps", shown_id(page))
         assert sweep["space"] == {"lr": [1e-5, 3e-3]}
-        best = admin.get("jobs", sweep["best_job"])
-        expect(page.get_by_role("row").filter(has=page.locator(".best"))).to_contain_text(best["name"])
+        best = page.get_by_role("row").filter(has=page.locator(".best")).get_by_role("link")
+        expect(best).to_have_attribute("href", f"#/jobs/{sweep['best_job']}")
         expect(page.get_by_role("img", name="Accuracy, held out").locator("polyline")).to_have_count(2)
         look(page, "sweep")
         visit(page, "/sweeps", "Sweeps")
@@ -365,7 +366,7 @@ def version_of(client, rows, folder, task, base="tiny", **options):
         (
             {"task": LANGUAGE, "rows": QUESTIONS, "base": "llama"},
             {"Prompt": "my card"},
-            lambda outputs: json.dumps(outputs[0]["completion"][:20], ensure_ascii=False)[1:-1],
+            lambda outputs: outputs[0]["completion"].strip() or "The model wrote nothing.",
         ),
         (
             {"task": TASK, "rows": [{"text": row["text"], "labels": [row["category"], MARKUP]} for row in ROWS]},
@@ -428,6 +429,7 @@ def test_a_user_is_invited_given_rights_and_shown_what_is_shared(admin, tickets,
         expect_heading(page, "Sign in")
 
         page.goto(link)
+        expect_heading(page, "Choose a password")
         fill(page, {"Password": PASSWORD, "Repeat it": PASSWORD})
         press(page, "Save and sign in")
         expect_heading(page, "Home")
@@ -469,9 +471,9 @@ def test_tokens_and_the_password_are_managed(admin):
         answer(page, {"Current password": PASSWORD, "New password": PASSWORD * 2}, "Save")
         expect(page.get_by_text("Your password is changed.")).to_be_visible()
         page.context.clear_cookies()
-        press(page, "Models")
+        expect_heading(page, "Sign in")
         sign_in(page, "lin", PASSWORD * 2)
-        expect_heading(page, "Models")
+        expect_heading(page, "lin")
 
 
 def test_jobs_are_searched_and_paged_and_a_page_outlasts_a_lost_connection(admin, tickets):

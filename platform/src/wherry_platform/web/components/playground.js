@@ -28,8 +28,9 @@ async function dataUrl(file) {
 }
 
 function textField(label, name) {
-  const onkeydown = (event) =>
-    event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target.form.requestSubmit();
+  function onkeydown(event) {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
+  }
   return field(label, element("textarea", { name, rows: 3, required: true, dir: "auto", onkeydown }));
 }
 

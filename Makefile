@@ -2,16 +2,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+LAYERS := core distributed suites components platform
 NATIVE := $(shell find core/native -type f)
 CUDA := $(wildcard core/src/wherry/cuda/_kernels/*.cuh tests/gpu/emulation/*.h)
 CORE_INPUTS := $(NATIVE) $(wildcard core/src/wherry/_formulas/*.py) core/CMakeLists.txt core/pyproject.toml
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-all lint format clean
+# The sanitizers run on one set of kernels, the best that most machines have.
+KERNELS ?= $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
+runtime = $(shell $(CXX) -print-file-name=lib$(1).so) $(shell $(CXX) -print-file-name=libstdc++.so)
+ADDRESS = LD_PRELOAD="$(call runtime,asan)" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc build/sanitize-address/bin/python
+THREAD = TSAN_OPTIONS=halt_on_error=1 setarch -R env LD_PRELOAD="$(call runtime,tsan)" build/sanitize-thread/bin/python
+
+.PHONY: install demo test test-all sanitize sanitize-address sanitize-thread dist lint format clean
 
 install: .venv/.core .venv/.distributed .venv/.suites .venv/.components .venv/.platform
-	@$(BIN)/python -m compileall -q core/src distributed/src suites/src components/src platform/src
+	@$(BIN)/python -m compileall -q $(LAYERS:=/src)
 
 demo: install
 	$(BIN)/wherry finetune text-classification --model sentence-transformers/all-MiniLM-L6-v2 \
@@ -27,6 +35,21 @@ test: install .venv/.group-test .venv/.group-kernels
 test-all: test
 	$(BIN)/python -m tests.loopback $(BIN)/pytest -m system
 
+# Takes GCC. PYTEST_ADDOPTS="-k NAME" chooses tests.
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address: build/sanitize-address/.core
+	$(ADDRESS) -m pytest tests/core --capture=sys -m "not gpu and not unsanitized"
+
+sanitize-thread: build/sanitize-thread/.core
+	$(THREAD) -m pytest tests/core/test_threads.py --capture=sys --noconftest
+
+# For each layer a source package, and a wheel that is built from it.
+dist: .venv/.pip
+	$(PIP) build
+	rm -rf dist
+	set -e; for layer in $(LAYERS); do $(BIN)/python -m build --outdir dist $$layer; done
+
 lint: install .venv/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -40,7 +63,7 @@ format: .venv/.group-lint
 	@$(BIN)/clang-format -i $(NATIVE) $(CUDA)
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist
 
 .SECONDARY:
 
@@ -56,6 +79,16 @@ clean:
 .venv/.core: $(CORE_INPUTS) .venv/.group-build
 	@echo "Building the C++ core; the first time takes a minute or two."
 	$(PIP) --no-build-isolation --editable core -Cbuild-dir=../build/core -Ccmake.define.WHERRY_EMULATE=ON
+	@touch $@
+
+# An environment with a core of its own, and everything else from .venv.
+build/sanitize-address/.core: CHECKS = address,undefined
+build/sanitize-thread/.core: CHECKS = thread
+build/%/.core: $(CORE_INPUTS) | .venv/.group-build .venv/.core .venv/.group-test
+	$(BIN)/python -m venv --without-pip $(@D)
+	realpath .venv/lib/*/site-packages > $$(echo $(@D)/lib/*/site-packages)/outer.pth
+	$(@D)/bin/python -m pip install --quiet --no-build-isolation --no-deps --ignore-installed --editable core \
+		-Cbuild-dir=../$(@D)/cmake -Ccmake.define.WHERRY_SANITIZE=$(CHECKS) -Ccmake.define.WHERRY_KERNELS=$(KERNELS)
 	@touch $@
 
 .venv/.distributed: distributed/pyproject.toml | .venv/.core

@@ -9,6 +9,13 @@ add_compile_options(-Wall -fwrapv)
 include_directories(native)
 
 option(WHERRY_EMULATE "Also build the AVX-512 bf16 kernels on narrower instructions, for tests" OFF)
+set(WHERRY_KERNELS "" CACHE STRING "The instruction sets to build, if not all, such as avx2")
+set(WHERRY_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as thread")
+
+if(WHERRY_SANITIZE)
+  set(sanitize -O1 -g1 -fno-omit-frame-pointer -fsanitize=${WHERRY_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${WHERRY_SANITIZE})
+endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
@@ -16,7 +23,7 @@ find_package(Threads REQUIRED)
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS native/runtime/*.cpp native/dispatch/*.cpp native/bindings/*.cpp)
 pybind11_add_module(_native NO_EXTRAS ${runtime_sources})
-target_compile_options(_native PRIVATE -O2 -fno-strict-aliasing)
+target_compile_options(_native PRIVATE -O2 -fno-strict-aliasing ${sanitize})
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS _native DESTINATION wherry)
 
@@ -34,13 +41,16 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS native/cpu/*.cpp)
 
 # One library for each instruction set, all from the same source. wherry/cpu.py opens one of them.
 function(add_kernels name lanes)
+  if(WHERRY_KERNELS AND NOT name IN_LIST WHERRY_KERNELS)
+    return()
+  endif()
   set(target kernels_${name})
   add_library(${target} MODULE ${kernel_sources} ${generated}/loops.cpp)
   add_dependencies(${target} formulas)
   set_target_properties(${target} PROPERTIES PREFIX "_" SUFFIX ".so")
   target_include_directories(${target} PRIVATE ${generated})
   target_compile_options(${target} PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi -Wno-tautological-compare
-                                           -DWHERRY_LANES=${lanes} ${ARGN})
+                                           -DWHERRY_LANES=${lanes} ${ARGN} ${sanitize})
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # These passes turn a formula's selects into branches, and the loop is then not vectorised.
     target_compile_options(${target} PRIVATE -fno-thread-jumps -fno-tree-sink -fno-tree-pre -fno-tree-partial-pre)

@@ -27,7 +27,7 @@ PROGRAM = """
         ("emulation.Driver.cuInit = lambda self, flags: 100", "finds no GPU; check nvidia-smi"),
         ("emulation.Driver.cuDriverGetVersion = lambda self, at: emulation.driver.put(at, 12040)", "release 580"),
         ("emulation.Driver.cuDeviceGetAttribute = lambda self, at, a, b: emulation.driver.put(at, 7)", "8.0 (Ampere)"),
-        ("sys.modules['cuda.pathfinder'] = None", "run pip install 'wherry-core[cuda]'"),
+        ("sys.modules['cuda.pathfinder'] = None", "run pip install 'cupy-cuda13x[ctk]"),
     ],
 )
 def test_an_unusable_gpu_gives_the_cause_and_the_cure(change, message):

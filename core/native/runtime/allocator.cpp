@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <new>
 #include <string>
 #include <utility>
@@ -20,6 +21,13 @@ constexpr size_t kCachedPerClass = 1 << 20;
 constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kSegment = 64 << 20;
 constexpr size_t kIdleAllowance = size_t{1} << 30;
+
+// AddressSanitizer sees the ends of a block, and a use after its release, only if the block is malloc's.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kCaches = false;
+#else
+constexpr bool kCaches = true;
+#endif
 
 struct OutOfMemory : std::bad_alloc {
   explicit OutOfMemory(size_t bytes)
@@ -69,7 +77,9 @@ void release_large(char* data) {
 
 char* allocate(size_t bytes) {
   char* data;
-  if (bytes > kLargestSmall) {
+  if (!kCaches) {
+    if (posix_memalign(reinterpret_cast<void**>(&data), kLine, bytes)) throw OutOfMemory(bytes);
+  } else if (bytes > kLargestSmall) {
     data = allocate_large(round_up(bytes, kLine));
   } else if (auto& cached = small[small_class(bytes)]; !cached.empty()) {
     data = cached.back();
@@ -84,6 +94,7 @@ char* allocate(size_t bytes) {
 
 void release(char* data, size_t bytes) {
   used.allocated -= bytes;
+  if (!kCaches) return std::free(data);
   if (bytes > kLargestSmall) return release_large(data);
   const int size_class = small_class(bytes);
   auto& cached = small[size_class];

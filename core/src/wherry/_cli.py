@@ -28,9 +28,19 @@ def main() -> None:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, callback=_options)
     commands = entry_points(group="wherry.commands")
     chosen = [command for command in commands if command.name in sys.argv[1:2]]
+    if sys.argv[1:] and not chosen:
+        _require_layer(sys.argv[1])
     for command in chosen or commands:  # only the one that will run is imported
         _add(app, command.load(), command.name)
     _run(app)
+
+
+def _require_layer(command: str) -> None:
+    from ._installation import LAYERS, advice_for_layer
+
+    for layer, commands in LAYERS.items():
+        if command in commands:
+            sys.exit(f"error: `wherry {command}` needs the {layer} layer; {advice_for_layer(layer)}")
 
 
 def run(command: Callable[..., Any]) -> None:

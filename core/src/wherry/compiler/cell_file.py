@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,11 @@ def _digest(description: str, arrays: dict[str, Any]) -> str:
         digest.update(f"{name}:{len(arrays[name])}".encode())
         digest.update(arrays[name])
     return digest.hexdigest()
+
+
+def _without_folders(location: Location | None) -> Location | None:
+    """A cell file is passed on, and the folders may name its author."""
+    return location and Location(Path(location.file).name, location.line)
 
 
 class _Writer:
@@ -86,7 +92,7 @@ class _Writer:
             "recursive": graph.recursive,
             "parameters": [[x.name, self.value(x.type), x.free] for x in graph.parameters],
             "nodes": [
-                {"apply": self.value(x.inputs), "type": self.value(x.type), "at": x.location}
+                {"apply": self.value(x.inputs), "type": self.value(x.type), "at": _without_folders(x.location)}
                 if isinstance(x, Apply)
                 else {"constant": self.tensor(x.value), "name": x.name}  # type: ignore[attr-defined]
                 for x in nodes[len(graph.parameters) :]

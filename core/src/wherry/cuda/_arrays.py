@@ -10,7 +10,7 @@ from .._dtypes import uint8
 from .._native import Layout
 from .._ops.copies import allocate, on_device
 from .._tensor import Tensor
-from ._libraries import INSTALL, Unavailable
+from ._libraries import not_installed
 from ._streams import current_stream
 
 
@@ -21,7 +21,7 @@ def call_with_arrays(
         import cupy
         import cupyx
     except ImportError:
-        raise Unavailable(f"this op needs CuPy on a GPU; run {INSTALL}") from None
+        raise not_installed("this op needs CuPy on a GPU") from None
     queue = current_stream(device - 1)
     if queue.gpu.memory.captures:
         raise RuntimeError("an op that runs through CuPy, such as sort or linalg's, cannot be captured in a graph")

@@ -13,8 +13,6 @@ from typing import Any, NoReturn
 
 from ..errors import UserError
 
-INSTALL = "pip install 'wherry-core[cuda]'"
-
 _ERROR_TEXTS = {"nvrtc": "nvrtcGetErrorString", "cublasLt": "cublasLtGetStatusString", "cudnn": "cudnnGetErrorString"}
 _OWNERS: dict[int, tuple[Library, str]] = {}  # of each function, by its address
 
@@ -25,6 +23,12 @@ class Unavailable(UserError, RuntimeError):
 
 class CudaError(RuntimeError):
     """A call into the driver or a library failed."""
+
+
+def not_installed(cause: str) -> Unavailable:
+    from .._installation import command_for_extra
+
+    return Unavailable(f"{cause}; run {command_for_extra('core', 'cuda')}")
 
 
 def open_symbols(name: str) -> Callable[[str], int]:
@@ -43,7 +47,7 @@ def open_symbols(name: str) -> Callable[[str], int]:
 
             opened = ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
         except (ImportError, RuntimeError):
-            raise Unavailable(f"GPU support is not installed ({name} was not found); run {INSTALL}") from None
+            raise not_installed(f"GPU support is not installed ({name} was not found)") from None
     return lambda symbol: ctypes.cast(getattr(opened, symbol), ctypes.c_void_p).value or 0
 
 

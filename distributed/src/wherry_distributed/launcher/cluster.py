@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from wherry._installation import command_for_extra
 from wherry.errors import UserError
 
 from .links import Pipe, Site
@@ -17,7 +18,7 @@ try:
     import ray
     from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 except ImportError:
-    raise UserError("--ray needs Ray; run pip install 'wherry-distributed[ray]'") from None
+    raise UserError(f"--ray needs Ray; run {command_for_extra('distributed', 'ray')}") from None
 
 _PATIENCE = 10.0  # seconds that a restart waits for room, before it looks again at what is left of the cluster
 

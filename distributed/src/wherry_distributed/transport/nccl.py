@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import wherry as wy
 from wherry import Tensor
+from wherry._installation import command_for_extra
 from wherry.errors import UserError
 
 from .interface import Bounds, sizes_of
@@ -45,7 +46,7 @@ def _library() -> Any:
 
         nccl.get_version()
     except (ImportError, RuntimeError, AttributeError) as error:
-        raise UserError(f"NCCL cannot be loaded ({error}); run pip install 'wherry-distributed[cuda]'") from None
+        raise UserError(f"NCCL cannot be loaded ({error}); run {command_for_extra('distributed', 'cuda')}") from None
     return nccl
 
 

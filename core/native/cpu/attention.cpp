@@ -1,5 +1,6 @@
-// Attention over rows packed end to end. A task is one key head of one row; it takes the scores a block at a time,
-// with a running softmax forward and from the saved log-sum-exp backward, so memory grows only with the length.
+// Attention over rows packed end to end. A task is one key head of one row, or a part of its query heads. It takes the
+// scores a block at a time, with a running softmax forward and from the saved log-sum-exp backward, so memory grows
+// only with the length.
 //
 // Both kernels start with query [tokens, heads, size], key and value [key tokens, key heads, size], the int64
 // offsets of the rows in each, and the dropout's key and streams. Settings: scale, causal, dropout probability.
@@ -30,7 +31,7 @@ void check_offsets(const Operand& offsets, int64_t tokens) {
 // One task's view of the operands.
 class Row {
  public:
-  Row(const Call& call, int64_t row, int64_t key_head)
+  Row(const Call& call, int64_t row, int64_t key_head, int64_t part, int64_t parts)
       : query(call.operands[0]),
         key(call.operands[1]),
         value(call.operands[2]),
@@ -39,7 +40,9 @@ class Row {
         queries(call.operands[3].as<int64_t>()[row + 1] - first_query),
         keys(call.operands[4].as<int64_t>()[row + 1] - first_key),
         key_head(key_head),
-        group(query.size(1) / key.size(1)),
+        part(part),
+        heads(query.size(1) / key.size(1) / parts),
+        first_head((key_head * parts + part) * heads),
         size(query.size(2)),
         stride(round_up(size, kLanes)),
         scale(reinterpret<double>(call.settings[0])),
@@ -47,7 +50,7 @@ class Row {
         dropout(call.operands[5], call.operands[6], call.settings[2]) {}
 
   const Operand &query, &key, &value;
-  const int64_t first_query, first_key, queries, keys, key_head, group, size;
+  const int64_t first_query, first_key, queries, keys, key_head, part, heads, first_head, size;
   const int64_t stride;  // of a token in the buffers
   const float scale;
   const bool causal;
@@ -111,24 +114,33 @@ class Row {
   // Calls body(head, first position, count) for each block of queries.
   template <class Body>
   void for_query_blocks(Body body) const {
-    for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
+    for (int64_t head = first_head; head < first_head + heads; ++head) {
       for (int64_t first = 0; first < queries; first += kQueryBlock)
         body(head, first, std::min(kQueryBlock, queries - first));
     }
   }
 };
 
+// With a few long rows, each query head is a task of its own. Results may not depend on the number of threads.
+int64_t parts_of_a_key_head(const Call& call) {
+  const int64_t rows = call.operands[3].numel() - 1, key_heads = call.operands[1].size(1);
+  const bool splits = rows * key_heads < 16 && call.operands[0].size(0) >= rows * kKeyBlock && key_heads;
+  return splits ? std::max<int64_t>(call.operands[0].size(1) / key_heads, 1) : 1;
+}
+
 template <class Body>
 void for_rows(const Call& call, Body body) {
   check_offsets(call.operands[3], call.operands[0].size(0));
   check_offsets(call.operands[4], call.operands[1].size(0));
-  const int64_t heads = call.operands[1].size(1), tasks = (call.operands[3].numel() - 1) * heads;
+  const int64_t parts = parts_of_a_key_head(call), heads = call.operands[1].size(1) * parts;
+  const int64_t tasks = (call.operands[3].numel() - 1) * heads;
   // Short rows go several heads to a task: neighbouring heads share cache lines.
   const int64_t grain =
-      std::clamp<int64_t>(rows_per_task(4 * call.operands[1].numel() / std::max<int64_t>(tasks, 1)), 1, heads);
+      std::clamp<int64_t>(rows_per_task(4 * parts * call.operands[1].numel() / std::max<int64_t>(tasks, 1)), 1, heads);
   parallel_ranges(tasks, grain, [&](int64_t first, int64_t last) {
     thread_local Scratch scratch;
-    for (int64_t task = first; task < last; ++task) body(Row(call, task / heads, task % heads), scratch);
+    for (int64_t task = first; task < last; ++task)
+      body(Row(call, task / heads, task % heads / parts, task % parts, parts), scratch);
   });
 }
 
@@ -141,6 +153,55 @@ std::array<float*, count> carve(Scratch& scratch, const int64_t (&sizes)[count])
   return parts;
 }
 
+// One query, as in generation. Reading the keys and values is then most of the work, so they are used where they lie,
+// once for all of the task's heads.
+void attend_one(const Row& row, Scratch& scratch, const Operand& output, const Operand& log_sums) {
+  const int64_t padded = round_up(row.keys, kLanes), block = row.heads * row.stride;
+  const auto parts = carve(scratch, {block, block, row.heads * padded, kKeyBlock * row.stride});
+  float *queries = parts[0], *results = parts[1], *scores = parts[2], *buffer = parts[3];
+  // Calls body(first key, count, their values, the stride between them).
+  auto for_blocks = [&](const Operand& source, auto body) {
+    const bool in_place = source.dtype() == DType::Float32 && row.size == row.stride;
+    for (int64_t start = 0; start < row.keys; start += kKeyBlock) {
+      const int64_t count = std::min(kKeyBlock, row.keys - start), first = row.first_key + start;
+      if (!in_place) row.read(source, first, count, row.key_head, buffer);
+      body(start, count,
+           in_place ? source.as<float>() + first * source.stride(0) + row.key_head * source.stride(1) : buffer,
+           in_place ? source.stride(0) : row.stride);
+    }
+  };
+  auto fetch = [&](const float* token) {  // tokens lie too far apart for the hardware to follow
+    for (int64_t at = 0; at < row.size; at += 16) __builtin_prefetch(token + at);
+  };
+  for (int64_t i = 0; i < row.heads; ++i)
+    row.read(row.query, row.first_query, 1, row.first_head + i, queries + i * row.stride);
+  for_blocks(row.key, [&](int64_t start, int64_t count, const float* keys, int64_t stride) {
+    for (int64_t j = start; j < start + count; ++j, keys += stride) {
+      fetch(keys + 8 * stride);
+      for (int64_t i = 0; i < row.heads; ++i) scores[i * padded + j] = dot(queries + i * row.stride, keys, row.stride);
+    }
+  });
+  for (int64_t i = 0; i < row.heads; ++i) {
+    float* const weights = scores + i * padded;
+    const float top = largest_of(weights, row.keys) * row.scale;
+    row.exponentiate(weights, row.keys, padded, top);
+    const float sum = sum_of(weights, padded), inverse = 1 / sum;
+    for (int64_t j = 0; j < padded; ++j) weights[j] *= inverse;
+    log_sums.as<float>()[row.first_query * log_sums.stride(0) + row.first_head + i] = top + formula::log_float32(sum);
+  }
+  std::fill_n(results, block, 0.0f);
+  for_blocks(row.value, [&](int64_t start, int64_t count, const float* values, int64_t stride) {
+    constexpr int64_t kAtOnce = 16;
+    for (int64_t j = 0; j < count; j += kAtOnce) {
+      for (int64_t ahead = kAtOnce; ahead < 2 * kAtOnce; ++ahead) fetch(values + (j + ahead) * stride);
+      multiply(false, Left::plain(scores + start + j, padded, 1), Right::plain(values + j * stride, stride),
+               Target::accumulating(results, row.stride), row.heads, row.stride, std::min(kAtOnce, count - j));
+    }
+  });
+  for (int64_t i = 0; i < row.heads; ++i)
+    row.write(results + i * row.stride, output, row.first_query, 1, row.first_head + i);
+}
+
 }  // namespace
 
 // Outputs: the result, and the float32 log-sum-exp [tokens, heads]. The scale is positive.
@@ -148,6 +209,7 @@ WHERRY_KERNEL(attention) {
   const Operand &output = call.operands[7], &log_sums = call.operands[8];
   for_rows(call, [&](const Row& row, Scratch& scratch) {
     if (!row.queries) return;  // such as the unused part of a key-value cache
+    if (row.queries == 1 && row.keys && !row.dropout) return attend_one(row, scratch, output, log_sums);
     const int64_t block = kQueryBlock * row.stride;
     const auto parts = carve(scratch, {row.transposed_size(), row.keys * row.stride, block, block, kScores});
     float *keys = parts[0], *values = parts[1], *queries = parts[2], *results = parts[3], *scores = parts[4];
@@ -194,6 +256,11 @@ WHERRY_KERNEL(attention) {
 // Further inputs: the result's gradient, the result, the log-sum-exp. Outputs: the gradients of query, key and value.
 WHERRY_KERNEL(attention_backward) {
   const Operand *operands = call.operands, &log_sums = operands[9];
+  // What the parts of each key head add to its gradients: [part][keys or values][token][key head][feature].
+  const int64_t shares = parts_of_a_key_head(call), key_heads = operands[1].size(1), size = operands[1].size(2);
+  const int64_t all = operands[1].numel(), lines = operands[1].size(0) * key_heads;
+  thread_local Scratch shared;
+  float* const partial = shares > 1 ? shared.take(2 * shares * all) : nullptr;
   for_rows(call, [&](const Row& row, Scratch& scratch) {
     const int64_t block = kQueryBlock * row.stride, whole = row.keys * row.stride, transposed = row.transposed_size();
     const auto parts =
@@ -235,8 +302,25 @@ WHERRY_KERNEL(attention_backward) {
       }
       row.write(for_queries, operands[10], token, count, head);
     });
-    row.write(for_keys, operands[11], row.first_key, row.keys, row.key_head);
-    row.write(for_values, operands[12], row.first_key, row.keys, row.key_head);
+    for (int which = 0; which < 2; ++which) {
+      const float* sums = which ? for_values : for_keys;
+      if (!partial) row.write(sums, operands[11 + which], row.first_key, row.keys, row.key_head);
+      for (int64_t i = 0; partial && i < row.keys; ++i) {
+        std::copy_n(sums + i * row.stride, size,
+                    partial + (2 * row.part + which) * all + ((row.first_key + i) * key_heads + row.key_head) * size);
+      }
+    }
+  });
+  parallel_ranges(partial ? 2 * lines : 0, rows_per_task(shares * size), [&](int64_t first, int64_t last) {
+    for (int64_t line = first; line < last; ++line) {
+      float* const sums = partial + line * size;
+      for (int64_t part = 1; part < shares; ++part) {
+        for (int64_t i = 0; i < size; ++i) sums[i] += sums[2 * part * all + i];
+      }
+      const Operand& target = operands[11 + line / lines];
+      write_floats(sums, target, line % lines / key_heads * target.stride(0) + line % key_heads * target.stride(1),
+                   size);
+    }
   });
 }
 

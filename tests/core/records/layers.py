@@ -135,6 +135,9 @@ functional(
     rows([2], key_lengths=[5], is_causal=True),
     rows([150, 270], size=32, is_causal=True, dropout_p=0.1),
     rows([50], key_lengths=[300], size=72),
+    rows([140, 129], heads=4, key_heads=2, is_causal=True, dropout_p=0.1),
+    rows([1, 1], heads=14, key_heads=2, key_lengths=[139, 3], size=16, is_causal=True),
+    rows([1], key_lengths=[21], size=5),
     reference=packed_attention,
     bad=[
         Bad(RuntimeError, "offsets must rise", T(3, 1, 2), T(3, 1, 2), T(3, 1, 2), Fixed([0, 9])),

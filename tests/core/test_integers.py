@@ -20,7 +20,7 @@ def matrix_of(kind, rows, features, groups=1):
     codes[0], codes[-1] = KINDS[kind][0], KINDS[kind][1] - 1
     scales, offsets = wy.tensor(random.uniform(0.001, 0.01, (2, rows, groups)), dtype=wy.float32)
     if kind == "nibbles":
-        return IntegerMatrix(wy.tensor(codes, dtype=wy.uint8), scales, -8 * offsets)
+        return IntegerMatrix(wy.tensor(codes[:, ::2] + 16 * codes[:, 1::2], dtype=wy.uint8), scales, -8 * offsets)
     return IntegerMatrix(wy.tensor(codes, dtype=wy.int8), scales)
 
 
@@ -36,7 +36,7 @@ def on_the_grid(kind, rows, features, groups):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_products_are_exact(kind, every_device):
-    shapes = [(1, 8, 1, 1), (2, 13, 70, 1), (3, 96, 130, 3), (7, 64, 64, 8), (0, 16, 5, 2)]
+    shapes = [(1, 8, 1, 1), (2, 13 + (kind == "nibbles"), 70, 1), (3, 96, 130, 3), (7, 64, 64, 8), (0, 16, 5, 2)]
     for rows, features, outputs, groups in shapes + [(205, 200, 150, 1), (17, 768, 300, 2)] * (every_device == "cpu"):
         matrix, plain = matrix_of(kind, outputs, features, groups), nn.Linear(features, outputs)
         layer, input = integer_layer(plain, matrix), on_the_grid(kind, rows, features, groups)

@@ -195,7 +195,7 @@ def test_bad_calls(record, device):
 # These have no counterpart to compare one call with.
 TESTED_ELSEWHERE = {
     "adam_": "test_optim.py",
-    "integer_linear": "test_integers.py",
+    **dict.fromkeys(["integer_linear", "integer_panels"], "test_integers.py"),
     "Function": "test_extending.py",
     "checkpoint": "test_extending.py",
     "compiled": "jit/test_gradients.py",

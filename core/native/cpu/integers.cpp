@@ -3,6 +3,7 @@
 // In each group of the depth one factor has an offset, which meets the other's total. So a group adds
 //   row.scale * column.scale * (the codes' dot product) + row.term * column.term.
 #include <array>
+#include <numeric>
 
 #include "cpu/bytes.h"
 #include "cpu/convert.h"
@@ -164,6 +165,40 @@ void run_block(const Call& call, int64_t first_row, int64_t rows, int64_t first_
 }
 
 }  // namespace
+
+// Operands: codes [rows, bytes]; the same in panels, each group's total as a float, and each row's heaviest quad.
+WHERRY_KERNEL(integer_panels) {
+  const Operand &source = call.operands[0], &panels = call.operands[1], &totals = call.operands[2];
+  const bool nibbles = source.dtype() == DType::UInt8;
+  const int64_t rows = source.size(0), bytes = source.size(1), words = panels.size(1), groups = totals.size(1);
+  parallel_ranges(panels.size(0) * kPanel, kPanel * rows_per_task(kPanel * bytes), [&](int64_t first, int64_t last) {
+    thread_local Scratch scratch;
+    int8_t* const line = scratch.take<int8_t>(4 * words);
+    for (int64_t row = first; row < last; ++row) {
+      std::fill_n(line, 4 * words, 0);
+      if (row < rows) std::memcpy(line, source.data + row * bytes, bytes);
+      uint32_t* const target = panels.as<uint32_t>() + row / kPanel * words * kPanel + row % kPanel;
+      for (int64_t word = 0; word < words; ++word) {
+        const uint32_t four = load<uint32_t>(line + 4 * word);
+        auto spread = [](uint32_t x) { return (x & 15) | (x & 0xf0) << 4 | (x & 0xf00) << 8 | (x & 0xf000) << 12; };
+        target[word * kPanel] = nibbles ? spread(four) | spread(four >> 16) << 4 : four;
+      }
+      if (row >= rows) continue;
+      for (int64_t group = 0, size = 4 * words / groups; group < groups; ++group) {
+        totals.as<float>()[row * groups + group] =
+            nibbles ? 0 : std::accumulate(line + group * size, line + (group + 1) * size, 0);
+      }
+      int heaviest = 0;
+      for (int64_t at = 0; at < 4 * words && !nibbles; at += kStep) {
+        for (const int8_t* x : {line + at, line + at + 2}) {
+          const int size = std::abs(x[0]) + std::abs(x[1]) + std::abs(x[4]) + std::abs(x[5]);
+          heaviest = std::max(heaviest, (size + std::abs(x[0] + x[1] + x[4] + x[5])) / 2);
+        }
+      }
+      call.operands[3].as<int32_t>()[row] = heaviest;
+    }
+  });
+}
 
 // Operands: input, codes, factors, whether the codes fit sums of 16 bits, bias; output.
 WHERRY_KERNEL(integer_linear) {

@@ -1,6 +1,7 @@
 """SmolLM2's reading of a prompt and writing of tokens, beside llama.cpp with weights of as many bits.
 
-It needs `llama-bench` and `llama-quantize` on PATH. That benchmark feeds random tokens, so texts are not compared.
+It needs `llama-bench` and `llama-quantize` on PATH, built for this processor: conda-forge's use no AVX. That
+benchmark feeds random tokens, so texts are not compared.
 """
 
 import argparse

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import wherry as wy
-from wherry.nn.integers import QUAD_LIMIT, STEP, IntegerMatrix, quad_loads, quads
+from wherry.nn import functional as F
+from wherry.nn.integers import QUAD_LIMIT, STEP, IntegerMatrix
 
 _NARROWINGS = (1.0, 0.95, 0.9, 0.85, 0.8)  # of a group's range of 4-bit codes, of which the best is taken
 _DAMPING = 0.01
@@ -19,11 +20,25 @@ def count_groups(features: int, size: int | None) -> int:
     return features // max((size for size in sizes if features % size == 0), default=features)
 
 
+def _quads(matrix: wy.Tensor) -> wy.Tensor:
+    """[rows, features] to [rows, quads, 4], with zeros after the last feature."""
+    padded = F.pad(matrix, (0, -matrix.shape[1] % STEP))
+    return padded.reshape(len(matrix), -1, 2, 2, 2).transpose(2, 3).reshape(len(matrix), -1, 4)
+
+
+def _quad_loads(matrix: wy.Tensor) -> wy.Tensor:
+    """For each quad, the larger of what its positive and its negative values add up to."""
+    fours = _quads(matrix).float()
+    return (fours.abs().sum(2) + fours.sum(2).abs()) / 2
+
+
 def _grid(matrix: wy.Tensor, bits: int, groups: int) -> tuple[Any, Any]:
     """Scales and offsets, as [rows, groups, 1]."""
     values = matrix.unflatten(1, (groups, -1))
     if bits == 8:  # each of a quad's four codes may be rounded up by a half
-        return (quad_loads(matrix).unflatten(1, (groups, -1)).amax(2, True) / (QUAD_LIMIT - 2.5)).clamp_min(_TINY), None
+        return (_quad_loads(matrix).unflatten(1, (groups, -1)).amax(2, True) / (QUAD_LIMIT - 2.5)).clamp_min(
+            _TINY
+        ), None
     low, high, best = values.amin(2, True), values.amax(2, True), None
     for share in _NARROWINGS:
         scales = ((high - low) * (share / 15)).clamp_min(_TINY)
@@ -54,7 +69,7 @@ def _compensated(matrix: wy.Tensor, scales: Any, offsets: Any, order: wy.Tensor,
     values, scales = matrix.t()[order], scales[..., 0].t().contiguous()
     offsets = None if offsets is None else offsets[..., 0].t().contiguous()
     codes, errors = wy.empty_like(values), values.new_empty((_BLOCK, len(matrix)))
-    members = quads(wy.arange(1, len(features) + 1)[None])[0].tolist()
+    members = _quads(wy.arange(1, len(features) + 1)[None])[0].tolist()
     quad_of = {feature - 1: quad for quad, four in enumerate(members) for feature in four}
     most = values.new_full((len(members), len(matrix)), QUAD_LIMIT - 1)  # what is left of each quad's limit
     least = -most
@@ -85,4 +100,4 @@ def round_matrix(matrix: wy.Tensor, bits: int, groups: int, guide: Any = None) -
         codes = _compensated(matrix, scales, offsets, *guide)
     if offsets is None:
         return IntegerMatrix(codes.to(wy.int8), scales[..., 0])
-    return IntegerMatrix(codes.to(wy.uint8), scales[..., 0], offsets[..., 0])
+    return IntegerMatrix((codes[:, ::2] + 16 * codes[:, 1::2]).to(wy.uint8), scales[..., 0], offsets[..., 0])

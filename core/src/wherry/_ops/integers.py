@@ -13,7 +13,7 @@ import math
 from typing import Any
 
 from .._dtypes import bool as boolean
-from .._dtypes import float32, int8, uint8
+from .._dtypes import float32, int8, int32, uint8
 from .._formulas.language import FORMULAS
 from .._native import Layout
 from .._op import op
@@ -50,6 +50,21 @@ def widened(codes: Any, factors: Any, outputs: int, inputs: int) -> Any:
     return widened_rows(codes.transpose(1, 2), factors.permute(0, 3, 1, 2)).flatten(0, 1)[:outputs, :inputs]
 
 
+def _count_panels(outputs: int) -> int:
+    return -(-outputs // (PANEL * PANELS_AT_ONCE)) * PANELS_AT_ONCE
+
+
+@op(outputs=("panels", "totals", "loads"), differentiable=0)
+def integer_panels(codes: Layout, groups: int) -> Plan:
+    """For rows of codes on the CPU: the panels; and with 8 bits each group's total, and each row's heaviest quad."""
+    if codes.ndim != 2 or codes.dtype not in (int8, uint8) or codes.device or groups < 1:
+        raise RuntimeError(f"integer_panels: needs a matrix of bytes on the CPU, got {describe(codes)}")
+    rows, step = codes.shape[0], STEP // 2 if codes.dtype is uint8 else STEP
+    panels = Layout((_count_panels(rows), -(-codes.shape[1] // step) * step // 4, PANEL, 4), codes.dtype)
+    outputs = [panels, Layout((rows, groups), float32), Layout((rows,), int32)]
+    return kernel("integer_panels", outputs, inputs=[staged(codes)])
+
+
 @op()
 def integer_linear(
     input: Layout,
@@ -61,7 +76,7 @@ def integer_linear(
     activation: str | None = None,
 ) -> Plan | None:
     """The result is float32. `mild` says that the codes suit the faster kernel on x86 without VNNI."""
-    panels, nibbles = -(-outputs // (PANEL * PANELS_AT_ONCE)) * PANELS_AT_ONCE, codes.dtype is uint8
+    panels, nibbles = _count_panels(outputs), codes.dtype is uint8
     if not (
         codes.dtype in (int8, uint8)
         and (codes.shape[:1], codes.shape[2:]) == ((panels,), (PANEL, 4))

@@ -12,9 +12,9 @@ from .._ops.convolution import patches
 from .._ops.integers import (
     LARGEST_GROUP,
     PANEL,
-    PANELS_AT_ONCE,
     STEP,
     integer_linear,
+    integer_panels,
     round_activations,
     widened,
     widened_rows,
@@ -30,24 +30,13 @@ from .parameter import Parameter
 
 __all__ = [
     "QUAD_LIMIT", "STEP", "IntegerConv2d", "IntegerEmbedding", "IntegerLayer", "IntegerLinear", "IntegerMatrix",
-    "as_matrix", "from_matrix", "integer_layer", "quad_loads", "quads", "round_activations", "windows",
+    "as_matrix", "from_matrix", "integer_layer", "round_activations", "windows",
 ]  # fmt: skip
 
 # Without VNNI, x86 is fastest when four products are added in 16 bits. That is exact if, in each such quad of a row's
-# codes, the positive ones add up to no more than this, and likewise the negative ones.
+# codes, the positive ones add up to no more than this, and likewise the negative ones. Of every eight codes, numbers
+# 0, 1, 4 and 5 are one quad, and the rest another.
 QUAD_LIMIT = 128
-
-
-def quads(matrix: Tensor) -> Tensor:
-    """[rows, features] to [rows, quads, 4], with zeros after the last feature."""
-    padded = F.pad(matrix, (0, -matrix.shape[1] % STEP))
-    return padded.reshape(len(matrix), -1, 2, 2, 2).transpose(2, 3).reshape(len(matrix), -1, 4)
-
-
-def quad_loads(matrix: Tensor) -> Tensor:
-    """For each quad, the larger of what its positive and its negative values add up to."""
-    fours = quads(matrix).float()
-    return (fours.abs().sum(2) + fours.sum(2).abs()) / 2
 
 
 def as_matrix(weight: Tensor) -> Tensor:
@@ -66,7 +55,7 @@ class IntegerMatrix:
     A layer applies the gains to its input before it rounds that. So they can tame features that are always large.
     """
 
-    codes: Tensor  # [rows, features]: int8, or with offsets uint8 from 0 to 15
+    codes: Tensor  # int8 [rows, features]; or with offsets uint8, each with two codes of 4 bits, the first one low
     scales: Tensor  # [rows, groups]
     offsets: Tensor | None = None
     gains: Tensor | None = None  # [features]
@@ -75,11 +64,11 @@ class IntegerMatrix:
         codes, scales, offsets = self.codes, self.scales, self.offsets
         if not (codes.ndim == scales.ndim == 2 and len(codes) == len(scales) and codes.numel() and scales.numel()):
             raise ValueError(f"codes {tuple(codes.shape)} and scales {tuple(scales.shape)} must have the same rows")
-        if codes.dtype is not (int8 if offsets is None else uint8) or (offsets is not None and codes.max() > 15):
-            raise ValueError("codes must be int8, or with offsets uint8 from 0 to 15")
+        if codes.dtype is not (int8 if offsets is None else uint8):
+            raise ValueError("codes must be int8, or with offsets uint8")
         if offsets is not None and offsets.shape != scales.shape:
             raise ValueError(f"offsets {tuple(offsets.shape)} must match the scales {tuple(scales.shape)}")
-        features, groups = codes.shape[1], scales.shape[1]
+        features, groups = self.shape[1], scales.shape[1]
         if self.gains is not None and self.gains.shape != (features,):
             raise ValueError(f"gains {tuple(self.gains.shape)} must be one for each of {features:,} features")
         if features > groups * LARGEST_GROUP or (groups > 1 and features % (groups * STEP)):
@@ -87,23 +76,22 @@ class IntegerMatrix:
                 f"{features:,} features do not make {groups} groups of a multiple of {STEP}, up to {LARGEST_GROUP:,}"
             )
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.codes), self.codes.shape[1] * (1 if self.offsets is None else 2)
+
     def rows(self, start: int, end: int) -> IntegerMatrix:
         offsets = None if self.offsets is None else self.offsets[start:end]
         return IntegerMatrix(self.codes[start:end], self.scales[start:end], offsets, self.gains)
 
     def float(self) -> Tensor:
-        values = self.codes.float().unflatten(1, (self.scales.shape[1], -1)) * self.scales[..., None]
+        codes = self.codes if self.offsets is None else stack([self.codes & 15, self.codes // 16], 2).flatten(1)
+        values = codes.float().unflatten(1, (self.scales.shape[1], -1)) * self.scales[..., None]
         return _gained((values if self.offsets is None else values + self.offsets[..., None]).flatten(1), self.gains)
 
 
 def _gained(values: Tensor, gains: Tensor | None) -> Tensor:
     return values if gains is None else values * gains
-
-
-def _in_panels(rows: Tensor) -> Tensor:
-    """[rows, a, b] to [panels, a, PANEL, b]."""
-    padded = F.pad(rows, (0, 0, 0, 0, 0, -len(rows) % (PANEL * PANELS_AT_ONCE)))
-    return padded.unflatten(0, (-1, PANEL)).transpose(1, 2)
 
 
 class IntegerLayer(Module):
@@ -119,17 +107,15 @@ class IntegerLayer(Module):
         super().__init__()
         self.shape, self.training = tuple(layer.weight.shape), layer.training
         self.out_features, self.in_features = self.shape[0], math.prod(self.shape[1:])
-        if matrix.codes.shape != (self.out_features, self.in_features):
-            raise ValueError(f"codes {tuple(matrix.codes.shape)} do not fit a weight {self.shape}")
-        codes, scales = F.pad(matrix.codes, (0, -self.in_features % STEP)), matrix.scales.float()
-        words = codes.reshape(len(codes), -1, 4)
-        if matrix.offsets is None:
-            terms = codes.unflatten(1, (scales.shape[1], -1)).sum(2) * scales
-        else:
-            words, terms = words[:, ::2] + words[:, 1::2] * 16, matrix.offsets.float()
-        self.register_buffer("codes", _in_panels(words).contiguous())
-        self.register_buffer("factors", _in_panels(stack([scales, terms], 2)).transpose(2, 3).contiguous())
-        self.register_buffer("mild", stack([quad_loads(rows).max() for rows in codes.split(1024)]).max() <= QUAD_LIMIT)
+        if matrix.shape != (self.out_features, self.in_features):
+            raise ValueError(f"codes for {matrix.shape} do not fit a weight {self.shape}")
+        scales, device = matrix.scales.float(), matrix.codes.device
+        codes, totals, loads = integer_panels(matrix.codes.cpu(), scales.shape[1])
+        terms = totals.to(device) * scales if matrix.offsets is None else matrix.offsets.float()
+        factors = F.pad(stack([scales, terms]), (0, 0, 0, len(codes) * PANEL - len(scales)))
+        self.register_buffer("codes", codes.to(device))
+        self.register_buffer("factors", factors.unflatten(1, (-1, PANEL)).permute(1, 3, 0, 2).contiguous())
+        self.register_buffer("mild", (loads.max() <= QUAD_LIMIT).to(device))
         self.register_buffer("gains", matrix.gains)
         self.register_parameter("bias", getattr(layer, "bias", None))
 

@@ -77,7 +77,11 @@ class Pretrained:
             if path is None:
                 raise UserError(f"{self.name} lacks the file {filename}, which its index of weights names")
             try:
-                weights |= {k: wy.from_numpy(x) for k, x in map_safetensors(path).items()} if mapped else wy.load(path)
+                if mapped or version:  # codes are read once, into another order
+                    for name, array in map_safetensors(path).items():
+                        weights[name] = (wy.from_numpy if mapped or name.endswith("_codes") else wy.tensor)(array)
+                else:
+                    weights |= wy.load(path)
             except ValueError as error:
                 raise UserError(f"the weights of {self.name} are damaged; {error}") from None
         return weights

@@ -32,7 +32,7 @@ def stored_form(name: str, parts: Sequence[IntegerMatrix]) -> dict[str, wy.Tenso
     first = parts[0]
     form = {"codes": wy.cat([part.codes for part in parts]), "scales": wy.cat([part.scales for part in parts])}
     if offsets := [part.offsets for part in parts if part.offsets is not None]:
-        form |= {"codes": form["codes"][:, ::2] + form["codes"][:, 1::2] * 16, "offsets": wy.cat(offsets)}
+        form |= {"offsets": wy.cat(offsets)}
     form |= {} if first.gains is None else {"gains": first.gains}
     return {f"{name}_{suffix}": tensor for suffix, tensor in form.items()}
 
@@ -44,13 +44,11 @@ def read(stored: Mapping[str, wy.Tensor], name: str, own: Sequence[wy.Tensor], s
     factors = {suffix: stored[f"{name}_{suffix}"] for suffix in _FACTORS if f"{name}_{suffix}" in stored}
     edges = list(itertools.accumulate(map(len, own), initial=0))
     try:
-        if codes.dtype is wy.uint8 and codes.ndim == 2:
-            codes = wy.stack([codes & 15, codes // 16], 2).flatten(1)
-        if codes.shape != (shape := (edges[-1], own[0][0].numel())):
-            raise ValueError(f"its codes are {tuple(codes.shape)}, but the config calls for {shape}")
         if "scales" not in factors or not all(x.is_floating_point() and x.isfinite().all() for x in factors.values()):
             raise ValueError("its scales are missing or not finite")
         whole = IntegerMatrix(codes, **factors)
+        if whole.shape != (shape := (edges[-1], own[0][0].numel())):
+            raise ValueError(f"its codes are for {whole.shape}, but the config calls for {shape}")
     except ValueError as error:
         raise UserError(f"{name} in {source} is damaged: {error}") from None
     return list(itertools.starmap(whole.rows, itertools.pairwise(edges)))

@@ -6,13 +6,15 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qs
 
 import psutil
+import pytest
 
 from tests import loopback
-from wherry_platform import Client
+from wherry_platform import Client, PlatformError
 
 PASSWORD = "correct horse battery"
 
@@ -21,7 +23,7 @@ def until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return result
 
 
@@ -30,6 +32,14 @@ def has_ended(process):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def commands_below(ancestor):
+    found = {}
+    for process in ancestor.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found[process] = " ".join(process.cmdline())
+    return found
 
 
 def accept(url, link, name):
@@ -43,6 +53,27 @@ def accept(url, link, name):
 
 def invite(admin, name, **rights):
     return accept(admin.url, admin.create("users", name=name, **rights)["link"], name)
+
+
+def refused(status, words):
+    return pytest.raises(PlatformError, match=words, check=lambda error: error.status == status)
+
+
+def hold_after_checkpoint(client, job, ancestor):
+    """Suspends the job's rank as soon as it has saved a new checkpoint, and returns it once that is stored."""
+
+    def ranks():
+        return [process for process, words in commands_below(ancestor).items() if "platform.worker.program" in words]
+
+    def newest():
+        return max((path.stem for path in Path(rank.cwd()).glob("output/checkpoints/step-*")), default="")
+
+    [rank] = until(ranks)
+    before = newest()
+    until(lambda: newest() > before)
+    rank.suspend()
+    until(lambda: client.get("jobs", job)["checkpoint"] == newest())
+    return rank, int(newest().removeprefix("step-"))
 
 
 class Server:
@@ -70,12 +101,16 @@ class Server:
         return accept(self.url, self.setup_link, "admin")
 
     def stop(self, how=signal.SIGTERM):
-        """Nothing that it started may outlive it."""
+        """No job or replica may outlive it. Ray's own helpers linger for a minute after a kill, and are ended here."""
         if self._child.poll() is None:
-            descendants = self.process.children(recursive=True)
+            descendants = commands_below(self.process)
             self._child.send_signal(how)
             self._child.wait(180)
-            until(lambda: all(map(has_ended, descendants)))
+            ours = [process for process, words in descendants.items() if re.search("wherry_|Runner|Replica", words)]
+            until(lambda: all(map(has_ended, ours)))
+            for process in descendants:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 class Postgres:

@@ -6,9 +6,8 @@ import logging
 import os
 import secrets
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,11 +17,12 @@ from wherry._cores import available_cores
 from wherry.errors import UserError
 
 _OBJECT_STORE = 256 << 20  # only requests and reports pass through it
-_CONFINED = {
+_EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what makes it listen on loopback alone
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_AUTH_MODE": "token",
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program would starve jobs and replicas
 }
 
 
@@ -32,13 +32,16 @@ class Node(NamedTuple):
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
+def connected(address: str | None, folder: Path) -> Iterator[None]:
     """Without an address it starts a Ray of its own, which ends with this process however that ends."""
     if address == "local":
         raise UserError("--ray needs the address of a running cluster, or auto; for this host alone leave it out")
-    with ExitStack() as stack:
-        stack.callback(_connect(address) if address else _start(stack.enter_context(tempfile.TemporaryDirectory())))
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # or a call after the end would start a cluster with Ray's defaults
+    disconnect = _connect(address) if address else _start(folder)
+    try:
         yield
+    finally:
+        disconnect()
 
 
 def _connect(address: str, **options: Any) -> Callable[[], None]:
@@ -51,13 +54,14 @@ def _connect(address: str, **options: Any) -> Callable[[], None]:
     return ray.shutdown
 
 
-def _start(folder: str) -> Callable[[], None]:
+def _start(folder: Path) -> Callable[[], None]:
     if "ray" in sys.modules:
         raise RuntimeError("Ray has been imported already, so it cannot be kept to loopback")
     home = {"HOME": str(Path.home())}
     # Without this file in its home, Ray asks the metadata addresses of three clouds which one it is on.
+    folder.mkdir(exist_ok=True)
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.update(_CONFINED, HOME=folder, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(_EMBEDDED, HOME=str(folder), RAY_AUTH_TOKEN=secrets.token_hex(32))
     try:
         return _connect(
             "local",

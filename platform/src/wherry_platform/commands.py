@@ -13,7 +13,7 @@ from typer import Argument, Option
 from wherry.errors import UserError
 
 from .client import Client
-from .settings import GIB, Settings
+from .settings import GB, Settings
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -87,8 +87,8 @@ def serve(
     model: Annotated[
         list[str] | None, Option(metavar="NAME[=DIR]", help="A base model to offer: on the hub, or in a folder.")
     ] = None,
-    max_upload: Annotated[float, Option(min=0, max=1e6, help="In GiB.")] = Settings.max_upload / GIB,
-    max_unpacked: Annotated[float, Option(min=0, max=1e6, help="Of an archive, in GiB.")] = Settings.max_unpacked / GIB,
+    max_upload: Annotated[float, Option(min=0, max=1e6, help="In GB.")] = Settings.max_upload / GB,
+    max_unpacked: Annotated[float, Option(min=0, max=1e6, help="Of an archive, in GB.")] = Settings.max_unpacked / GB,
 ) -> None:
     """Start the server: pages, API, jobs and deployments."""
     from . import server
@@ -99,7 +99,7 @@ def serve(
         if folder and not Path(folder).expanduser().is_dir():
             raise UserError(f"--model {name}: there is no folder {folder}")
         models[name] = str(Path(folder).expanduser().resolve()) if folder else name
-    limits = int(max_upload * GIB), int(max_unpacked * GIB)
+    limits = int(max_upload * GB), int(max_unpacked * GB)
     server.serve(Settings(home.expanduser().resolve(), database, storage, ray, models, *limits), host, port)
 
 
@@ -207,6 +207,12 @@ def resume(job: str, wait: Wait = True) -> None:
 def clone(job: str, fields: Fields = None, wait: Wait = True) -> None:
     """Run a job again, with changes such as options.lr=1e-4."""
     _follow(client := Client(), "jobs", client.clone(job, **_parse(fields)), wait)
+
+
+@app.command()
+def key(deployment: str) -> None:
+    """Replace a deployment's key, and print the new one."""
+    _print(Client().request("POST", f"/deployments/{deployment}/key"))
 
 
 @app.command()

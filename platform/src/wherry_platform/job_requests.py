@@ -84,7 +84,11 @@ class Quantize(MakesModel):
 
     kind: Literal["quantize"]
     version: Id
-    dataset: Id | None = None
+    dataset: Id | None = Field(None, description="To calibrate on, and without eval_dataset to score on.")
+    eval_dataset: Id | None = None
+    bits: Literal[4, 8] | None = None
+    group_size: Count | None = None
+    options: Columns = Columns()
 
 
 class Evaluate(Request):

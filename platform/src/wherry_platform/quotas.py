@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from starlette.exceptions import HTTPException
 
 from .fields import Form
-from .settings import GIB
+from .settings import GB
 from .tables import Dataset, Deployment, Job, Model, User, Version
 
 _UNITS = {"cpus": "CPUs", "gpus": "GPUs", "storage_bytes": "bytes of storage"}
@@ -22,7 +22,7 @@ class Quota(Form):
     cpus: int = Field(default=64, ge=0, le=10**6, description="Of running jobs.")
     gpus: float = Field(default=8, ge=0, le=10**6, description="Of running jobs and deployments.")
     replicas: int = Field(default=8, ge=0, le=10**6)
-    storage_bytes: int = Field(default=100 * GIB, ge=0, le=2**53)
+    storage_bytes: int = Field(default=100 * GB, ge=0, le=2**53)
 
 
 def quota_of(user: User) -> Quota:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from pathlib import PurePath
 from typing import Any
 
@@ -10,22 +11,27 @@ from sqlalchemy.orm import Session
 
 from .tables import Job, Model, Version, new_id
 
-_OWN_FIELDS = ("layers", "heads", "channels", "temperature", "teacher_share")
+_OWN_FIELDS = ("layers", "heads", "channels", "temperature", "teacher_share", "bits", "group_size")
 
 
-def _model_name(job: Job, parent: Version | None) -> str:
-    if name := job.request.get("model_name"):
-        return name
-    if parent:
-        return parent.model.name
-    return job.request.get("name") or PurePath(job.inputs.get("dataset", {}).get("name", job.name)).stem or job.name
+def _model_for(session: Session, job: Job, parent: Version | None, task: str) -> Model:
+    """A name is joined only by a version for the same task; a name that nobody chose, only with the same data."""
+    chosen = job.request.get("model_name") or (parent and parent.model.name) or job.request.get("name")
+    wanted = chosen or PurePath(job.inputs.get("dataset", {}).get("name", job.name)).stem or job.name
+    for number in itertools.count(1):
+        identity = {"owner_id": job.owner_id, "name": wanted if number == 1 else f"{wanted[:190]} ({number})"}
+        if not (model := session.scalar(sql.select(Model).filter_by(**identity))):
+            break
+        data = {version.lineage[0]["inputs"].get("dataset", {}).get("id") for version in model.versions}
+        if model.versions[0].task == task and (chosen or job.dataset_id in data):
+            return model
+    return Model(**identity, last_number=0)
 
 
 def register(session: Session, job: Job, size: int, facts: dict[str, Any]) -> Version:
     """The job's output as the next version of a model. Its lineage is a copy, which outlasts what it names."""
     parent = session.get_one(Version, job.version_id) if job.version_id else None
-    identity = {"owner_id": job.owner_id, "name": _model_name(job, parent)}
-    model = session.scalar(sql.select(Model).filter_by(**identity)) or Model(**identity, last_number=0)
+    model = _model_for(session, job, parent, facts["task"])
     model.last_number += 1
     version = Version(
         id=new_id(), model=model, number=model.last_number, key=job.output, bytes=size, metrics=job.metrics, **facts

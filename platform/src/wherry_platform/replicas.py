@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -48,7 +48,9 @@ class _Member:
 class Pool:
     """The replicas of one deployment. An outdated one goes only when a new one is ready, and finishes its requests."""
 
-    def __init__(self, storage: str, wish: Wish) -> None:
+    def __init__(self, storage: str, wish: Wish, fell_back: Callable[[Wish, Wish], None] | None = None) -> None:
+        """`fell_back` is told, in a thread, of a wish that has failed and of the one that stays in its place."""
+        self._fell_back = fell_back
         self._storage, self._wish, self._count = storage, wish, 0
         self._members: list[_Member] = []
         self._changed, self._draining = asyncio.Event(), set[asyncio.Task[None]]()
@@ -70,9 +72,8 @@ class Pool:
         return "ready" if self.ready >= self._count else "starting"
 
     def want(self, wish: Wish, count: int) -> None:
-        if (wish, count) != (self._wish, self._count):
-            self._wish, self._count, self.error = wish, count, None
-            self._try_again()
+        self._wish, self._count, self.error = wish, count, None
+        self._try_again()
 
     def _try_again(self) -> None:
         if self._retry:
@@ -118,9 +119,17 @@ class Pool:
             if member.actor:
                 ray.kill(member.actor)
         if member in self._members and error:
-            self.error = error
-            self._retry = self._retry or asyncio.get_running_loop().call_later(_SECONDS_AFTER_FAILURE, self._try_again)
+            self._fail(error)
         self._forget(member)
+
+    def _fail(self, error: str) -> None:
+        loop = asyncio.get_running_loop()
+        old = next((member.wish for member in self._members if member.is_ready and member.wish != self._wish), None)
+        if old and self._fell_back:
+            loop.run_in_executor(None, self._fell_back, self._wish, old)
+            self._wish, self.error = old, f"{error}; the change has been undone"
+        else:
+            self._retry, self.error = self._retry or loop.call_later(_SECONDS_AFTER_FAILURE, self._try_again), error
 
     def _forget(self, member: _Member) -> None:
         if member in self._members:
@@ -176,8 +185,8 @@ class Pools:
         self._deployed: dict[str, Pool] = {}
         self._tried: dict[str, Pool] = {}
 
-    def deploy(self, id: str, wish: Wish, count: int) -> None:
-        self._deployed.setdefault(id, Pool(self._storage, wish)).want(wish, count)
+    def deploy(self, id: str, wish: Wish, count: int, fell_back: Callable[[Wish, Wish], None]) -> None:
+        self._deployed.setdefault(id, Pool(self._storage, wish, fell_back)).want(wish, count)
 
     def of(self, id: str) -> Pool:
         """That of a deployment which has just been deleted is stopped."""

@@ -46,7 +46,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
         database.claim()
         database.migrate()
         storage = _open_storage(settings)
-        stack.enter_context(cluster.connected(settings.ray))
+        stack.enter_context(cluster.connected(settings.ray, settings.home / "ray"))
 
         from .api.app import create_app
         from .api.context import Platform

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-GIB = 1 << 30
+GB = 10**9
 
 
 @dataclass(frozen=True)
@@ -13,8 +13,8 @@ class Settings:
     storage: str | None = None  # a URL of fsspec's
     ray: str | None = None
     models: dict[str, str] = field(default_factory=dict)  # base models beside the catalogue's: where each name leads
-    max_upload: int = 8 * GIB
-    max_unpacked: int = 16 * GIB
+    max_upload: int = 8 * GB
+    max_unpacked: int = 16 * GB
 
     @property
     def database_url(self) -> str:

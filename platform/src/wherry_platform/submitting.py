@@ -116,10 +116,15 @@ def enqueue(session: Session, user: User, *jobs: Job) -> None:
         session.flush()
 
 
+def jobs_using(*ids: str) -> sql.Select[Job]:
+    """Of those that have not finished."""
+    uses = sql.or_(*(Job.request[field].as_string().in_(ids) for field in INPUTS))
+    return sql.select(Job).where(Job.status.in_(ACTIVE), uses)
+
+
 def require_unused(session: Session, item: Dataset | Version) -> None:
-    uses = sql.or_(*(Job.request[field].as_string() == item.id for field in INPUTS))
-    if session.scalar(sql.select(Job.id).where(Job.status.in_(ACTIVE), uses).limit(1)):
-        raise HTTPException(409, f"a job that has not finished uses {item.name}")
+    if job := session.scalar(jobs_using(item.id).limit(1)):
+        raise HTTPException(409, f"a job of {job.owner.name}'s that has not finished uses {item.name}")
 
 
 def upload_of(dataset: Dataset, settings: Settings) -> Upload:

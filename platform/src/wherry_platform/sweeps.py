@@ -43,7 +43,7 @@ def merit(metric: str, score: float) -> float:
 
 
 def is_hopeless(session: Session, sweep: Sweep, job: Job) -> bool:
-    """The median rule: its best score is worse than the others' median after as many evaluations."""
+    """The median rule: its best score is worse than the others' median after as many evaluations, or at their end."""
     if not (sweep.early_stopping and sweep.metric) or job.spared or job.step >= (job.total_steps or 0):
         return False
     merits = defaultdict(list)
@@ -51,5 +51,6 @@ def is_hopeless(session: Session, sweep: Sweep, job: Job) -> bool:
     for point in session.scalars(points.order_by(Point.step)):
         merits[point.job_id].append(merit(sweep.metric, point.value))
     own = merits.pop(job.id, [])
-    rivals = [max(other[: len(own)]) for other in merits.values() if len(other) >= len(own) > 0]
+    ended = set(session.scalars(sql.select(Job.id).filter_by(sweep_id=sweep.id, status="succeeded")))
+    rivals = [max(other[: len(own)]) for id, other in merits.items() if own and (len(other) >= len(own) or id in ended)]
     return len(rivals) >= _RIVALS and max(own) < statistics.median(rivals)

@@ -76,5 +76,5 @@ def create_app(platform: Platform) -> FastAPI:
     for part in (sessions, users, catalogue, datasets, jobs, sweeps, models, deployments, sharing):
         app.include_router(part.routes, prefix=PREFIX, dependencies=described, tags=[part.__name__.split(".")[-1]])
     app.include_router(deployments.endpoints, dependencies=described, tags=["endpoints"])
-    app.mount("/", StaticFiles(directory=Path(__file__).parents[1] / "web", html=True, check_dir=False))
+    app.mount("/", StaticFiles(directory=Path(__file__).parents[1] / "web", html=True))
     return app

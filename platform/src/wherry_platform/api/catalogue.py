@@ -9,8 +9,10 @@ import sqlalchemy as sql
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from wherry.errors import UserError
 from wherry_suites import commands
 from wherry_suites.tasks import TASKS
+from wherry_suites.zoo import Pretrained, family_of
 from wherry_suites.zoo.catalogue import CATALOGUE
 
 from ..job_requests import OPTIONS
@@ -86,9 +88,19 @@ def _tasks() -> list[TaskEntry]:
     return [TaskEntry(name=name, roles=list(task.roles), options=common + own[name]) for name, task in TASKS.items()]
 
 
+@functools.cache
+def _tasks_for(model: str) -> list[str | None]:
+    """None stands for any, if its config cannot be had."""
+    try:
+        config = family_of(Pretrained(model)).config
+    except UserError:
+        return [None]
+    return [name for name, task in TASKS.items() if isinstance(config, task.takes)]
+
+
 @routes.get("/catalogue")
 def catalogue(server: Server) -> Catalogue:
-    added = [ModelEntry(model=name) for name in server.settings.models]
+    added = [ModelEntry(model=name, task=task) for name, x in server.settings.models.items() for task in _tasks_for(x)]
     return Catalogue(tasks=_tasks(), models=added + [ModelEntry(**x._asdict()) for x in CATALOGUE], options=_options())
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+from functools import partial
 from typing import Annotated, Any
 
 import anyio
@@ -18,7 +19,7 @@ from .. import access, accounts
 from ..fields import Form, Id, Name
 from ..quotas import require_room
 from ..replicas import Wish
-from ..tables import Deployment, User
+from ..tables import Deployment, User, Version
 from .context import Caller, ItemView, Page, Paging, Platform, Reference, Server
 from .gate import bearer
 from .relay import PREDICTION, Relay
@@ -49,6 +50,7 @@ class DeploymentChanges(Form):
 class DeploymentView(ItemView):
     version: Reference
     task: str
+    columns: dict[str, str]
     replicas: int
     cpus: int
     gpus: float
@@ -68,14 +70,30 @@ class NewDeployment(DeploymentView, Key):
 
 
 def _view(server: Platform, deployment: Deployment, kind: type[DeploymentView] = DeploymentView, **more: Any) -> Any:
-    pool = server.pools.of(deployment.id)
+    pool, version = server.pools.of(deployment.id), deployment.version
     state = {"status": pool.status, "ready_replicas": pool.ready, "error": pool.error, "requests": pool.answered}
-    return kind.of(deployment, task=deployment.version.task, path=f"/endpoints/{deployment.id}", **state, **more)
+    return kind.of(
+        deployment, task=version.task, columns=version.columns, path=f"/endpoints/{deployment.id}", **state, **more
+    )
+
+
+def _fall_back(server: Platform, id: str, failed: Wish, kept: Wish) -> None:
+    """So that a restart too brings back the version that works."""
+    with server.writing() as session:
+        deployment, version = session.get(Deployment, id), session.scalar(sql.select(Version).filter_by(key=kept.key))
+        if deployment and version and deployment.version.key == failed.key:
+            deployment.version, deployment.cpus, deployment.gpus = version, kept.cpus, kept.gpus
 
 
 def _apply(server: Platform, deployment: Deployment) -> None:
     wish = Wish(deployment.version.key, deployment.cpus, deployment.gpus)
-    server.pools.deploy(deployment.id, wish, deployment.replicas)
+    server.pools.deploy(deployment.id, wish, deployment.replicas, partial(_fall_back, server, deployment.id))
+
+
+def stop(server: Platform, session: Session, *conditions: Any) -> None:
+    for deployment in session.scalars(sql.select(Deployment).where(*conditions)):
+        deployment.replicas = 0
+        anyio.from_thread.run_sync(_apply, server, deployment)
 
 
 def restore(server: Platform) -> None:
@@ -87,8 +105,10 @@ def restore(server: Platform) -> None:
 def _change(server: Platform, session: Session, user: User, deployment: Deployment, asked: Form) -> None:
     """The pool changes within the transaction, so that changes reach it in their order."""
     changes = asked.model_dump(exclude_none=True)
-    if "version" in changes:
-        changes["version"] = access.seen_version(session, changes["version"], user)
+    if "version" in changes or changes.get("replicas"):  # it may no longer be shared
+        changes["version"] = access.seen_version(session, changes.get("version", deployment.version_id), user)
+        if deployment.version and deployment.version.task != changes["version"].task:
+            raise HTTPException(409, f"this endpoint's callers expect {deployment.version.task}; make a new deployment")
     replicas, cpus, gpus = (changes.get(name, getattr(deployment, name)) for name in ("replicas", "cpus", "gpus"))
     nodes = server.dispatcher.nodes
     if nodes and replicas and not any(cpus <= node.cpus and gpus <= node.gpus for node in nodes):
@@ -127,7 +147,7 @@ def get_deployment(server: Server, user: Caller, id: Id) -> DeploymentView:
 
 @routes.patch("/{id}")
 def change_deployment(server: Server, user: Caller, id: Id, changes: DeploymentChanges) -> DeploymentView:
-    """The old replicas answer until new ones are ready, and go on if those cannot start."""
+    """The old replicas answer until new ones are ready, and if those cannot load, the change is undone."""
     with server.writing() as session:
         _change(server, session, user, deployment := access.owned(session, Deployment, id, user), changes)
         return _view(server, deployment)

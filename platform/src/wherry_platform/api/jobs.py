@@ -11,7 +11,7 @@ import sqlalchemy as sql
 from fastapi import APIRouter, HTTPException, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from wherry.errors import UserError
@@ -52,6 +52,7 @@ class JobView(ItemView):
     attempts: int
     step: int
     total_steps: int | None
+    checkpoint: str | None = Field(description="The one from which it would go on.")
     started_at: datetime | None
     finished_at: datetime | None
     sweep: str | None
@@ -86,7 +87,8 @@ def _view(server: Platform, job: Job) -> Any:
         reason = server.dispatcher.reasons.get(job.id, "its turn")
         if not submitting.fits(job, server.dispatcher.nodes):
             reason = f"a node with {job.cpus} CPUs and {job.gpus} GPUs"
-    return JobView.of(job, stopping=bool(job.stop_as), waiting_for=reason, sweep=job.sweep_id)
+    checkpoint = job.checkpoint and job.checkpoint.partition("-")[2]
+    return JobView.of(job, checkpoint=checkpoint, stopping=bool(job.stop_as), waiting_for=reason, sweep=job.sweep_id)
 
 
 def plan(server: Platform, session: Session, user: User, request: Request) -> Job:
@@ -222,15 +224,15 @@ def download_log(server: Server, user: Caller, id: Id) -> Any:
 
 
 @routes.get("/{id}/curves")
-def read_curves(server: Server, user: Caller, id: Id) -> dict[str, list[tuple[int, float]]]:
+def read_curves(server: Server, user: Caller, id: Id) -> dict[str, list[list[int | float]]]:
     """Steps and values. In a long run, each point is the mean of several steps."""
     with server.reading() as session:
         width = -(-max(access.seen(session, Job, id, user).step, 1) // _POINTS)
         stretch, last = (Point.step - 1) // sql.literal(width, literal_execute=True), sql.func.max(Point.step)
         query = sql.select(Point.curve, last, sql.func.avg(Point.value)).where(Point.job_id == id)
-        curves: dict[str, list[tuple[int, float]]] = {}
+        curves: dict[str, list[list[int | float]]] = {}
         for curve, step, value in session.execute(query.group_by(Point.curve, stretch).order_by(last)):
-            curves.setdefault(curve, []).append((step, value))
+            curves.setdefault(curve, []).append([step, value])
     return curves
 
 

@@ -21,9 +21,15 @@ class Logins:
 
     @contextmanager
     def attempt(self, request: Request, name: str) -> Iterator[None]:
-        """It is counted before it is judged, so that many at once gain nothing. One address locks nobody else out."""
-        address, hit = request.client.host if request.client else "", self._limiter.hit
-        if not (hit(_FOR_A_PAIR, address, name) and hit(_FOR_EITHER, "from", address) and hit(_FOR_EITHER, "as", name)):
+        """It is counted before it is judged, so that many at once gain nothing. The wider limits count failures."""
+        address, limiter = request.client.host if request.client else "", self._limiter
+        wider = ("from", address), ("as", name)
+        if not (limiter.hit(_FOR_A_PAIR, address, name) and all(limiter.test(_FOR_EITHER, *key) for key in wider)):
             raise HTTPException(429, f"too many attempts; try again in {_MINUTES} minutes", {"Retry-After": "300"})
-        yield
-        self._limiter.clear(_FOR_A_PAIR, address, name)
+        try:
+            yield
+        except HTTPException:
+            for key in wider:
+                limiter.hit(_FOR_EITHER, *key)
+            raise
+        limiter.clear(_FOR_A_PAIR, address, name)

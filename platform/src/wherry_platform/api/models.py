@@ -58,10 +58,13 @@ def _view(model: Model) -> Any:
     return ModelView.of(model, versions=list(map(_version_view, model.versions)))
 
 
-def _require_unused(session: Session, version: Version) -> None:
+def _release(session: Session, version: Version) -> None:
+    """Others' deployments of it go with it, once the end of its sharing has stopped them."""
     require_unused(session, version)
-    if session.scalar(sql.select(Deployment.id).filter_by(version_id=version.id).limit(1)):
-        raise HTTPException(409, f"a deployment serves {version.name}")
+    for deployment in session.scalars(sql.select(Deployment).filter_by(version_id=version.id)):
+        if deployment.replicas or deployment.owner_id == version.model.owner_id:
+            raise HTTPException(409, f"a deployment of {deployment.owner.name}'s serves {version.name}")
+        access.delete(session, deployment)
 
 
 def _version(server: Platform, user: User, id: str) -> Version:
@@ -119,7 +122,7 @@ def rename_model(server: Server, user: Caller, id: Id, renaming: Renaming) -> Mo
 def delete_model(server: Server, user: Caller, id: Id) -> None:
     with server.writing() as session:
         for version in (model := access.owned(session, Model, id, user)).versions:
-            _require_unused(session, version)
+            _release(session, version)
         access.delete(session, model)
     server.storage.remove(*(version.key for version in model.versions))
 
@@ -136,7 +139,7 @@ def delete_version(server: Server, user: Caller, id: Id) -> None:
     with server.writing() as session:
         version = access.seen_version(session, id, user)
         model = access.owned(session, Model, version.model_id, user)
-        _require_unused(session, version)
+        _release(session, version)
         access.delete(session, model) if len(model.versions) == 1 else session.delete(version)
     server.storage.remove(version.key)
 

@@ -4,9 +4,11 @@ import sqlalchemy as sql
 from fastapi import APIRouter, HTTPException
 from sqlalchemy.orm import Session
 
-from .. import access
+from .. import access, recording
 from ..fields import Id, UserName
-from ..tables import Dataset, Deployment, Item, Job, Model, Share, Sweep, User
+from ..submitting import jobs_using
+from ..tables import Dataset, Deployment, Item, Job, Model, Share, Sweep, User, Version
+from . import deployments
 from .context import Caller, Server
 
 routes = APIRouter()
@@ -34,10 +36,17 @@ def _add_routes(table: type[Item]) -> None:
 
     @routes.delete(path + "/{name}", name=f"unshare_{kind}", status_code=204)
     def unshare(server: Server, user: Caller, id: Id, name: UserName) -> None:
+        """That user's jobs and deployments that use it are stopped."""
         with server.writing() as session:
             share = share_with(session, user, id, name)
             session.flush()
             session.delete(share)
+            if share.user_id != user.id:
+                versions = session.scalars(sql.select(Version.id).filter_by(model_id=id)).all()
+                for job in session.scalars(jobs_using(id, *versions).filter_by(owner_id=share.user_id)):
+                    recording.stop(job)
+                theirs = Deployment.owner_id == share.user_id
+                deployments.stop(server, session, theirs, Deployment.version_id.in_(versions))
 
 
 for _table in (Dataset, Job, Sweep, Model, Deployment):

@@ -16,7 +16,7 @@ from wherry_suites.job import require_known
 from .. import access, job_requests, recording, submitting, sweeps
 from ..fields import Form, Id, Name
 from ..job_requests import OPTIONS, Finetune
-from ..tables import ACTIVE, Job, Sweep
+from ..tables import ACTIVE, Dataset, Job, Sweep
 from . import jobs
 from .context import Caller, ItemView, Page, Paging, Renaming, Server
 
@@ -47,11 +47,12 @@ def _view(session: Session, sweep: Sweep) -> Any:
     trials = session.execute(
         sql.select(Job.id, Job.status, Job.metrics).filter_by(sweep_id=sweep.id).order_by(Job.created_at)
     ).all()
-    scores = {id: metrics.get(sweep.metric or "") for id, status, metrics in trials if status == "succeeded"}
-    merits = {id: sweeps.merit(str(sweep.metric), score) for id, score in scores.items() if score is not None}
-    counts, best = Counter(trial.status for trial in trials), max(merits, key=merits.__getitem__, default=None)
+    metric, counts = sweep.metric or "", Counter(trial.status for trial in trials)
+    scored = {id: scores for id, status, scores in trials if status == "succeeded" and scores.get(metric) is not None}
+    merits = {id: (sweeps.merit(metric, own[metric]), -(own.get("loss") or 0)) for id, own in scored.items()}
+    best = max(merits, key=merits.__getitem__, default=None)  # of equals, that with the lower loss
     status = "running" if counts.keys() & ACTIVE else "finished"
-    return SweepView.of(sweep, status=status, counts=counts, best_job=best, best_score=best and scores[best])
+    return SweepView.of(sweep, status=status, counts=counts, best_job=best, best_score=best and scored[best][metric])
 
 
 def _trials(session: Session, sweep: Sweep) -> list[Job]:
@@ -67,12 +68,13 @@ def submit_sweep(server: Server, user: Caller, asked: SweepRequest) -> SweepView
         raise UserError("a sweep needs data to score on: give eval_dataset, or the option eval_fraction")
     request["options"].setdefault("keep_best", True)
     with server.writing() as session:
-        name = asked.name or asked.job.name or f"sweep of {', '.join(asked.space)}"[:200]
+        chosen, dataset = asked.name or asked.job.name, access.seen(session, Dataset, asked.job.dataset, user)
+        name = chosen or f"sweep {dataset.name}"[:200]
         session.add(sweep := Sweep(name=name, owner_id=user.id, space=asked.space, early_stopping=asked.early_stopping))
         session.flush()
         trials = []
         for options in sweeps.choose(asked.space, asked.trials):
-            changes = {"name": None, "model_name": asked.job.model_name or name, "options": options}
+            changes = {"name": None, "model_name": asked.job.model_name or chosen, "options": options}
             title = ", ".join(f"{option} {value}" for option, value in options.items())
             changes |= {"base": options.pop("base")} if "base" in options else {}
             trial = jobs.plan(server, session, user, job_requests.changed(request, changes))

@@ -12,7 +12,8 @@ from sqlalchemy.orm import Session
 from .. import accounts, recording
 from ..fields import Form, Id, UserName
 from ..quotas import Quota, quota_of, usage_of
-from ..tables import ACTIVE, Job, User
+from ..tables import ACTIVE, Deployment, Job, User
+from . import deployments
 from .context import Caller, Page, Paging, Reference, Server
 
 
@@ -81,7 +82,7 @@ def invite_user(server: Server, invitation: Invitation) -> Invited:
 
 @routes.patch("/{id}")
 def change_user(server: Server, caller: Caller, id: Id, changes: UserChanges) -> UserView:
-    """Jobs that the user may no longer run are cancelled. Only the limits that are given change."""
+    """What the user may no longer run is stopped. Only the limits that are given change."""
     with server.writing() as session:
         user = _user(session, id)
         if user.id == caller.id and (changes.disabled or changes.is_admin is False):
@@ -92,14 +93,18 @@ def change_user(server: Server, caller: Caller, id: Id, changes: UserChanges) ->
         for job in session.scalars(sql.select(Job).filter_by(owner_id=id).where(Job.status.in_(ACTIVE))):
             if user.disabled or (job.kind == "script" and not user.may_run_scripts):
                 recording.stop(job)
+        if user.disabled:
+            deployments.stop(server, session, Deployment.owner_id == id)
         view = UserView.read(session, user)
     server.dispatcher.wake()
     return view
 
 
 @routes.post("/{id}/reset")
-def reset_user(server: Server, id: Id) -> Invited:
+def reset_user(server: Server, caller: Caller, id: Id) -> Invited:
     """Ends the user's password, sessions and tokens, and gives a link at which to choose a new password."""
+    if id == caller.id:
+        raise HTTPException(409, "that would lock you out; change your own password instead")
     with server.writing() as session:
         link = accounts.new_link(session, user := _user(session, id))
         return Invited.read(session, user, link=link)

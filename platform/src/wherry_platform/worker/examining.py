@@ -146,7 +146,7 @@ def examine(storage: str, upload: Upload) -> dict[str, Any]:
 
 def rehearse(storage: str, order: Order) -> dict[str, Any]:
     """All that a fine-tuning job does before it loads the weights."""
-    with Scratch() as scratch:
+    with Scratch(order) as scratch:
         try:
             given, options = inputs.arguments(order, inputs.gather(Storage(storage), order, scratch.path))
             options |= {"task": order.task, "model": order.base or given["version"], "output": ""}
@@ -155,4 +155,5 @@ def rehearse(storage: str, order: Order) -> dict[str, Any]:
         except UserError as error:
             return {"error": scratch.hidden_in(str(error))}
         columns = {f"{role}_column": name for role, name in task.settings["columns"].items()}
-        return {"train": examples.summary, "eval": held_out.summary if held_out else None, "columns": columns}
+        share = job.eval_fraction and f"{job.eval_fraction * 100:g}% of those are held out"
+        return {"train": examples.summary, "eval": held_out.summary if held_out else share, "columns": columns}

@@ -21,7 +21,7 @@ _LISTS = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")  # that may label the i
 
 
 def _entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not images._is_hidden(path.name))
+    return sorted(path for path in folder.iterdir() if not images.is_hidden(path.name))
 
 
 def _is_image_list(path: Path) -> bool:

@@ -73,7 +73,7 @@ class Runner:
         return True
 
     def start(self, order: Order, placement: Placement) -> None:
-        self._order, self._placement, self._scratch = order, placement, Scratch()
+        self._order, self._placement, self._scratch = order, placement, Scratch(order)
         os.chdir(self._scratch.path)
         _PROGRESS.touch()
         self._progress, self._log = _PROGRESS.open("rb"), _Log(self._scratch, placement.ranks)
@@ -120,6 +120,7 @@ class Runner:
             self._storage.get(placement.resume_from, _CHECKPOINTS)
         environment = {
             "WHERRY_PROGRESS": str(here / _PROGRESS),
+            "TMPDIR": str(here),
             "WHERRY_THREADS": str(placement.cpus // placement.ranks),
         } | ({} if placement.gpus else {"CUDA_VISIBLE_DEVICES": ""})
         if "script" not in order.request:

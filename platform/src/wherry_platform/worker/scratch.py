@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from .order import Order
+
 _PREFIX = "wherry-work-"
 
 
@@ -23,7 +25,8 @@ def _remove_abandoned() -> None:
 
 
 class Scratch:
-    def __init__(self) -> None:
+    def __init__(self, order: Order | None = None) -> None:
+        self._base = (order.base, order.request["base"]) if order and order.base else ("", "")
         _remove_abandoned()
         self.path = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
         self._lock, name = tempfile.mkstemp(dir=self.path)
@@ -38,5 +41,5 @@ class Scratch:
         os.close(self._lock)
 
     def hidden_in(self, text: str) -> str:
-        """So that a message names a user's file as the user does."""
-        return re.sub(re.escape(f"{self.path}/") + "(dataset/|eval_dataset/)?", "", text)
+        """So that a message names a file or a base model as the user does."""
+        return re.sub(re.escape(f"{self.path}/") + "(dataset/|eval_dataset/)?", "", text).replace(*self._base)

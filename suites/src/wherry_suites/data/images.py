@@ -39,7 +39,7 @@ def is_image(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() in _SUFFIXES
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX"))
 
 
@@ -47,13 +47,11 @@ def read_folder(folder: Path, labelled: bool) -> Table:
     """The images below a folder, in order of their paths. Each one's label is the first folder on its path."""
     rows: list[dict[str, Any]] = []
     for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
         inside = Path(parent).relative_to(folder)
         label = inside.parts[0] if inside.parts else None
         rows += (
-            {"image": inside / name, "label": label}
-            for name in sorted(files)
-            if is_image(name) and not _is_hidden(name)
+            {"image": inside / name, "label": label} for name in sorted(files) if is_image(name) and not is_hidden(name)
         )
     labels = {row["label"] for row in rows}
     if not rows:

@@ -29,7 +29,8 @@ def write_gguf(path: str) -> None:
     for key, theirs in {
         "vocab_size": "vocab_size", "max_position_embeddings": "context_length", "hidden_size": "embedding_length",
         "num_hidden_layers": "block_count", "intermediate_size": "feed_forward_length", "rope_theta": "rope_freq_base",
-        "num_attention_heads": "head_count", "num_key_value_heads": "head_count_kv", "rms_norm_eps": "layer_norm_rms_eps",
+        "num_attention_heads": "head_count", "num_key_value_heads": "head_count_kv",
+        "rms_norm_eps": "layer_norm_rms_eps",
     }.items():  # fmt: skip
         getattr(writer, f"add_{theirs}")(config[key])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])

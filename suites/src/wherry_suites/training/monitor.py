@@ -51,11 +51,13 @@ class Monitor:
         return self._stopped or self._trainer.step >= self._trainer.total_steps
 
     def _best(self) -> dict[str, Any]:
-        """The earliest of equals."""
-        sign = -1 if self._watched == "loss" else 1
-        return max(
-            self._history, key=lambda entry: -math.inf if math.isnan(value := entry[self._watched]) else sign * value
-        )
+        """On few rows a score such as accuracy often ties, and the lower loss then decides."""
+
+        def merit(entry: dict[str, Any]) -> list[float]:
+            values = (-entry[name] if name == "loss" else entry[name] for name in (self._watched, "loss"))
+            return [-math.inf if math.isnan(value) else value for value in values]
+
+        return max(self._history, key=merit)
 
     def _evaluate(self) -> dict[str, float]:
         scores = self._score()

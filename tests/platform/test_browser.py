@@ -276,7 +276,8 @@ def test_every_other_kind_of_job_starts_from_a_version(admin, tickets, trained):
             press(page, "Download")
         assert download.value.suggested_filename == "model.onnx"
 
-        run("Quantize", {"Model name": "smaller"})
+        request = run("Quantize", {"Bits": 8, "Model name": "smaller"})["request"]
+        assert (request["bits"], request["dataset"]) == (8, tickets["id"])
         run("Distill", {"Dataset": MARKUP, "Student": "tiny", "Epochs": 1, "Model name": "smaller"})
         run("Fine-tune", {"Dataset": MARKUP, "Epochs": 1, "Model name": "smaller"})
         result = run("Prune", {"Dataset": MARKUP, "Layers": 1, "Epochs": 1, "Model name": "smaller"})["result"]
@@ -418,6 +419,8 @@ def test_a_user_is_invited_given_rights_and_shown_what_is_shared(admin, tickets,
         expect(page.get_by_role("row", name="grace")).to_contain_text("0 B of 1.5 GB")
         look(page, "users")
 
+        deployment = admin.create("deployments", name="shared", version=trained["output_version"], replicas=0)
+        admin.share("deployments", deployment, "grace")
         visit(page, f"/datasets/{tickets['id']}", MARKUP)
         press(page, "Share")
         answer(page, {"User name": "grace"}, "Add")
@@ -436,6 +439,8 @@ def test_a_user_is_invited_given_rights_and_shown_what_is_shared(admin, tickets,
         expect(page.get_by_role("link", name="Users")).to_have_count(0)
         visit(page, f"/datasets/{tickets['id']}", MARKUP)
         expect(page.locator(".page-header .actions > *")).to_have_text(["Download", "Train a model"])
+        visit(page, f"/deployments/{deployment['id']}", "shared")  # without its model
+        admin.delete("deployments", deployment)
         page.goto(f"{admin.url}/#/jobs/{trained['id']}")
         expect(page.get_by_text("Not found")).to_be_visible()
         look(page, "not-found")

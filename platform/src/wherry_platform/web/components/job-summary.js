@@ -5,7 +5,7 @@ import { duration, setting, title } from "../format.js";
 import { headline } from "../metrics.js";
 import { link, status } from "./page.js";
 
-const OWN_SETTINGS = ["base", "layers", "heads", "channels", "temperature", "teacher_share"];
+const OWN_SETTINGS = ["base", "layers", "heads", "channels", "temperature", "teacher_share", "bits", "group_size"];
 
 export const isActive = (job) => job.status === "queued" || job.status === "running";
 

@@ -71,9 +71,9 @@ export function textInput({ task, columns }, text, pair) {
 }
 
 /** The controls of a task's form, the API's inputs for their values, and the picture of its outputs. */
-function formFor(version) {
-  const single = ({ text, pair }) => [textInput(version, text, pair)];
-  switch (version.task) {
+function formFor(model) {
+  const single = ({ text, pair }) => [textInput(model, text, pair)];
+  switch (model.task) {
     case "image-classification":
       return {
         controls: field("Image", input("image", { type: "file", accept: "image/*", required: true })),
@@ -97,16 +97,16 @@ function formFor(version) {
       return { controls: textField("Text", "text"), inputs: single, draw: entities };
     default:
       return {
-        controls: [textField("Text", "text"), version.columns.pair && textField("Second text", "pair")],
+        controls: [textField("Text", "text"), model.columns.pair && textField("Second text", "pair")],
         inputs: single,
         draw: classes,
       };
   }
 }
 
-/** `path` is the route that predicts: the version's own, or a deployment's. */
-export function playground(version, path) {
-  const { controls, inputs, draw } = formFor(version);
+/** `model` is a version or a deployment, and `path` its route that predicts. */
+export function playground(model, path) {
+  const { controls, inputs, draw } = formFor(model);
   const result = element("div.result", { role: "region", "aria-label": "Prediction", "aria-live": "polite" });
 
   async function predict(values) {

@@ -25,6 +25,7 @@ export const KINDS = {
     about: "Make a model smaller and faster with integer weights.",
     version: "required",
     dataset: "optional",
+    numbers: { bits: "Of a weight: 8, the default, or 4.", group_size: "Inputs that share a scale." },
   },
   prune: {
     about: "Cut out a model's least useful parts, and retrain it.",
@@ -92,8 +93,8 @@ export class Draft {
       (input) => this.datasets.find(({ id }) => id === input?.id)?.id,
     );
     const newest = kind === "finetune" ? this.datasets[0]?.id : undefined;
-    this.set("dataset", dataset ?? (this.kind.trains ? (trained ?? newest) : scored));
-    if (scored) this.values.scoring = scored;
+    this.set("dataset", dataset ?? (this.kind.trains || kind === "quantize" ? (trained ?? newest) : scored));
+    if (scored) Object.assign(this.values, { scoring: scored, eval_dataset: scored });
     if (kind === "finetune" && this.version) {
       this.set("task", this.version.task);
       this.values.start = OWN_VERSION + version;
@@ -107,6 +108,7 @@ export class Draft {
       ...request,
       ...Object.fromEntries(Object.entries(options).map(([name, value]) => [`options.${name}`, value])),
       name: undefined,
+      eval_dataset,
       arguments: words?.join("\n"),
       start: base ?? OWN_VERSION + request.version,
       scoring: eval_dataset ?? (options.eval_fraction ? HOLD_OUT : undefined),
@@ -171,7 +173,7 @@ export class Draft {
   }
 
   get columnOptions() {
-    const isRead = this.kind.trains || this.values.kind === "evaluate";
+    const isRead = this.kind.trains || ["evaluate", "quantize"].includes(this.values.kind);
     const found = this.dataset?.tasks[this.task?.name];
     const isChoice = this.dataset?.kind === "table" && (!found || Object.keys(found).length > 0); // CoNLL has none
     return isRead && isChoice ? (this.task?.roles ?? []).map((role) => `${role}_column`) : [];
@@ -192,7 +194,7 @@ export class Draft {
     const names = [
       ...["kind", "name", "cpus", ...(kind.resources ?? []), ...Object.keys(kind.numbers ?? {})],
       ...[kind.version ? "version" : "task", kind.dataset && "dataset", makesModel(values.kind) && "model_name"],
-      ...({ inspect: ["against"], script: ["script"] }[values.kind] ?? []),
+      ...({ inspect: ["against"], quantize: ["eval_dataset"], script: ["script"] }[values.kind] ?? []),
     ];
     const request = Object.fromEntries(names.filter(Boolean).map((name) => [name, values[name] ?? undefined]));
 

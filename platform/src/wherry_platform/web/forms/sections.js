@@ -100,6 +100,12 @@ export function dataSection(draft, refresh) {
         dataset && count(dataset.rows, "row"),
       ),
       !kind.version && field("Task", select("task", tasks, held(draft, "task"))),
+      values.kind === "quantize" &&
+        field(
+          "Score it on",
+          picker(draft, "eval_dataset", choicesOf(draft.datasets)),
+          "With none, it is scored on the dataset that calibrates it.",
+        ),
     ),
     draft.columnOptions.length > 0 && fields(draft.columnOptions.map(column)),
     kind.trains && scoringFields(draft),

@@ -38,7 +38,7 @@ function state({ status, error }) {
     return page.notice(page.waiting("New replicas are starting. The old ones answer until then."));
 }
 
-function usage(deployment, version) {
+function usage(deployment) {
   async function replaceKey() {
     const renew = () => api.post(`/deployments/${deployment.id}/key`);
     const answer = await confirm("Replace the key?", "The old key stops working at once.", "Replace", renew);
@@ -47,14 +47,16 @@ function usage(deployment, version) {
 
   const address = location.origin + deployment.path;
   const example =
-    version.task === "image-classification" ? "AN IMAGE IN BASE64" : textInput(version, "Your text", "The second text");
+    deployment.task === "image-classification"
+      ? "AN IMAGE IN BASE64"
+      : textInput(deployment, "Your text", "The second text");
   const command = [
     `curl ${address}/predict`,
     '-H "Authorization: Bearer $KEY"',
     '-H "Content-Type: application/json"',
     `-d ${shellQuoted(JSON.stringify({ inputs: [example] }))}`,
   ];
-  const speaksOpenAi = ["causal-lm", "embedding"].includes(version.task);
+  const speaksOpenAi = ["causal-lm", "embedding"].includes(deployment.task);
   return page.card(
     "Call it",
     [
@@ -69,12 +71,7 @@ export async function deploymentPage({ id, signal }) {
   const [top, trial, side] = [region(), region(), region()];
   let known;
 
-  async function load() {
-    const deployment = await api.get(`/deployments/${id}`);
-    return { deployment, version: await api.get(`/versions/${deployment.version.id}`) };
-  }
-
-  function draw({ deployment, version }) {
+  function draw(deployment) {
     const figures = page.tiles([
       ["Version", page.link("versions", deployment.version)],
       ["Replicas ready", `${deployment.ready_replicas} of ${deployment.replicas}`],
@@ -86,11 +83,11 @@ export async function deploymentPage({ id, signal }) {
       state(deployment),
       figures,
     );
-    redraw(side, usage(deployment, version));
-    if (version.id !== known) trial.replaceChildren(playground(version, `/deployments/${id}/predict`));
-    known = version.id;
+    redraw(side, usage(deployment));
+    if (deployment.version.id !== known) trial.replaceChildren(playground(deployment, `/deployments/${id}/predict`));
+    known = deployment.version.id;
   }
 
-  const refresh = await watch(signal, { load, draw, isBusy: ({ deployment }) => isChanging(deployment) });
+  const refresh = await watch(signal, { load: () => api.get(`/deployments/${id}`), draw, isBusy: isChanging });
   return [top, element("div.split.even", trial, side)];
 }

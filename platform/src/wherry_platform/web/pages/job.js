@@ -49,7 +49,10 @@ function state(job) {
     case "failed":
       return page.problem(job.error);
     case "cancelled":
-      return page.notice(steps ? `Cancelled at ${steps}. Resuming goes on from its checkpoint.` : "It was cancelled.");
+      return page.notice(
+        steps ? `Cancelled at ${steps}. ` : "It was cancelled. ",
+        job.checkpoint ? "Resuming goes on from its checkpoint." : "Resuming starts it again.",
+      );
     case "stopped":
       return page.notice(`Its sweep stopped it at ${steps}, because it was behind the other trials.`);
   }

@@ -151,7 +151,7 @@ def test_every_elementwise_form(tmp_path):
         for name in ELEMENTWISE:
             formula = FORMULAS[name]
             others = [0.75, 1.5] if name in ("hardtanh", "leaky_relu", "elu", "softplus") else [x.flip(1), x.flip(0)]
-            operands = [x, *others][: len(formula.parameters)]
+            operands = [x, *others, 0.5][: len(formula.parameters)]
             results[name] = formula(*((y * 4).long() if formula.kind is Kind.BITWISE else y for y in operands))
         return results
 

@@ -98,6 +98,28 @@ def multiply_add(input: Value, other: Value, factor: Value) -> Value:
     return input + other * factor
 
 
+@formula(
+    ARITHMETIC,
+    public=False,
+    input=_same,
+    first=lambda grad, second, factor: grad * second * factor,
+    second=lambda grad, first, factor: grad * first * factor,
+    factor=lambda grad, first, second: grad * first * second,
+)
+def add_scaled_product(input: Value, first: Value, second: Value, factor: Value) -> Value:
+    return input + first * second * factor
+
+
+@formula(
+    ARITHMETIC,
+    public=False,
+    first=Fused(lambda grad, first, second: grad * 2 * (first - second)),
+    second=Fused(lambda grad, first, second: grad * 2 * (second - first)),
+)
+def squared_difference(first: Value, second: Value) -> Value:
+    return (first - second) * (first - second)
+
+
 @formula(FLOATING, input=Fused(lambda grad, input, out: grad * sign(input) * sign(out)), other=_flat)
 def copysign(input: Value, other: Value) -> Value:
     return primitive("copysign", input, other)

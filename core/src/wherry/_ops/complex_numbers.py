@@ -102,6 +102,9 @@ _ON_PARTS: dict[str, Callable[..., Any]] = {
     "sub": lambda a, b, c, d: complex(a - c, b - d),
     "mul": lambda a, b, c, d: complex(a * c - b * d, a * d + b * c),
     "multiply_add": lambda a, b, c, d, e, f: complex(a + c * e - d * f, b + c * f + d * e),
+    "add_scaled_product": lambda a, b, c, d, e, f, g, h: _ON_PARTS["multiply_add"](
+        a, b, c * e - d * f, c * f + d * e, g, h
+    ),
     "true_divide": _quotient,
     "reciprocal": lambda a, b: _quotient(1, 0, a, b),
     "pow": _power,

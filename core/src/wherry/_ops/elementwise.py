@@ -192,9 +192,11 @@ def _bitwise_not(suffix: str) -> Callable[..., Any]:
     return lambda input: OPERATORS["bitwise_xor" + suffix](input, True if input.dtype is _dtypes.bool else -1)
 
 
-def _add_combined(suffix: str, combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
+def _add_combined(divides: bool, suffix: str) -> Callable[..., Any]:
     def form(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-        return OPERATORS["multiply_add" + suffix](input, combine(tensor1, tensor2), value)
+        if divides:
+            return OPERATORS["multiply_add" + suffix](input, tensor1 / tensor2, value)
+        return OPERATORS["add_scaled_product" + suffix](input, tensor1, tensor2, value)
 
     return form
 
@@ -209,8 +211,8 @@ _both_forms("round", _round)
 _both_forms("subtract", _scaled("sub"))
 _both_forms("divide", _div)
 _both_forms("bitwise_not", _bitwise_not)
-_both_forms("addcmul", lambda suffix: _add_combined(suffix, lambda a, b: a * b))
-_both_forms("addcdiv", lambda suffix: _add_combined(suffix, lambda a, b: a / b))
+_both_forms("addcmul", functools.partial(_add_combined, False))
+_both_forms("addcdiv", functools.partial(_add_combined, True))
 for _alias, _name in {
     "multiply": "mul",
     "less": "lt",

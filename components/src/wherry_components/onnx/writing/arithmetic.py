@@ -47,6 +47,8 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "clamp_between": lambda g, x, low, high: g.Min(g.Max(x, low), high),
     "hardtanh": lambda g, x, low, high: g.Clip(x, low, high),
     "multiply_add": lambda g, x, y, factor: x + y * factor,
+    "add_scaled_product": lambda g, x, y, z, factor: x + y * z * factor,
+    "squared_difference": lambda g, x, y: (x - y) * (x - y),
     "lerp": lambda g, x, end, weight: x + weight * (end - x),
     "square": lambda g, x: x * x,
     "rsqrt": lambda g, x: g.Reciprocal(g.Sqrt(x)),

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._dtypes import compute_dtype
 from ..._formulas.activations import bernoulli_loss, huber, logistic_loss, logsigmoid
+from ..._formulas.catalogue import squared_difference
 from ..._modes import autocast_dtype
 from ..._native import observer
 from ..._ops.softmax import cross_entropy_rows
@@ -98,7 +99,7 @@ def cross_entropy(
 
 
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    return _finish((_wide(input) - target).square(), reduction, input)
+    return _finish(squared_difference(_wide(input), target), reduction, input)
 
 
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:

@@ -12,7 +12,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The sanitizers run on one set of kernels, the best that most machines have.
 KERNELS ?= $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
 runtime = $(shell $(CXX) -print-file-name=lib$(1).so) $(shell $(CXX) -print-file-name=libstdc++.so)
-ADDRESS = LD_PRELOAD="$(call runtime,asan)" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+ADDRESS = LD_PRELOAD="$(call runtime,asan)" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=1024 \
 	UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc build/sanitize-address/bin/python
 THREAD = TSAN_OPTIONS=halt_on_error=1 setarch -R env LD_PRELOAD="$(call runtime,tsan)" build/sanitize-thread/bin/python
 

@@ -13,6 +13,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU, or --emulate-gpu")
     config.addinivalue_line("markers", "real_gpu: needs what is not emulated")
     config.addinivalue_line("markers", "system: needs system packages or namespaces; `make test-all` runs it")
+    config.addinivalue_line("markers", "unsanitized: needs the real allocator, so `make sanitize` leaves it out")
     config.emulated_driver = None
     if config.option.emulate_gpu:
         from tests.gpu import emulation

@@ -26,7 +26,7 @@ void bind_gpu(py::module_& module) {
       .def("remove_idle", [](gpu::Pool& pool) {
         std::vector<std::pair<uintptr_t, size_t>> idle;
         for (Heap& heap : pool.heaps) {
-          for (auto [start, size] : heap.remove_idle()) idle.emplace_back(reinterpret_cast<uintptr_t>(start), size);
+          while (auto one = heap.remove_idle()) idle.emplace_back(reinterpret_cast<uintptr_t>(one->first), one->second);
         }
         return idle;
       });

@@ -62,7 +62,7 @@ WHERRY_KERNEL(max_pool) {
 // Operands: the gradient of the maxima, their places; the gradient of the images.
 WHERRY_KERNEL(max_pool_backward) {
   const Window window = settings_of<Window>(call);
-  const int64_t channels = window.channels, size = window.pixels_in() * channels,
+  const int64_t channels = window.channels, pixels = window.pixels_in(), size = pixels * channels,
                 pooled = window.pixels_out() * channels;
   by_floating_type(call.operands[0].dtype(), [&](auto type) {
     using T = decltype(type);
@@ -74,7 +74,7 @@ WHERRY_KERNEL(max_pool_backward) {
           const T* gradient = call.operands[0].as<T>() + at;
           const int32_t* places = call.operands[1].as<int32_t>() + at;
           for (int64_t i = 0; i < channels; ++i) {
-            if (places[i] >= 0) result[places[i] * channels + i] += gradient[i];
+            if (places[i] >= 0 && places[i] < pixels) result[places[i] * channels + i] += gradient[i];
           }
         }
       }

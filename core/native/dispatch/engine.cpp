@@ -1,5 +1,7 @@
 #include "dispatch/engine.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <chrono>
 #include <memory_resource>
@@ -32,11 +34,14 @@ bool same_strides(const Layout& a, const Layout& b) { return &a == &b || (a.cont
 // Hooks may remove themselves, so this is a copy.
 Object functions_in(const Object& hooks) { return checked(PyDict_Values(hooks.get())); }
 
+// Counts forks: a child does not wait for a thread that only its parent has.
+int generation = (pthread_atfork(nullptr, nullptr, [] { ++generation; }), 1);
+
 // Kernels run without the GIL, so threads that share a leaf take turns at its .grad.
 class Turn {
  public:
   explicit Turn(Node* node) : node_(node && node->leaf ? node : nullptr) {
-    while (node_ && std::exchange(node_->filling, true)) {
+    while (node_ && std::exchange(node_->filling, generation) == generation) {
       PyThreadState* thread = PyEval_SaveThread();
       std::this_thread::sleep_for(std::chrono::microseconds(20));
       PyEval_RestoreThread(thread);
@@ -44,7 +49,7 @@ class Turn {
   }
   Turn(const Turn&) = delete;
   ~Turn() {
-    if (node_) node_->filling = false;
+    if (node_) node_->filling = 0;
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "dispatch/program.h"
 
 #include <alloca.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <chrono>
@@ -15,13 +16,38 @@ namespace {
 
 constexpr int kDeepestRecursion = 2000;
 constexpr int64_t kTurnsBetweenSignals = 1 << 14;
+constexpr size_t kStackForKernels = 256 << 10;
 
 #define ON_THE_STACK(Type, count) static_cast<Type*>(alloca(sizeof(Type) * (count)))
+
+// Bytes of this thread's stack that are left. A frame grows with its program's operands, so a count of frames does not
+// tell.
+size_t stack_left() {
+  static thread_local const char* const end = [] {
+    pthread_attr_t attributes;
+    void* lowest = nullptr;
+    size_t size;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+      pthread_attr_getstack(&attributes, &lowest, &size);
+      pthread_attr_destroy(&attributes);
+    }
+    return static_cast<const char*>(lowest);
+  }();
+  return static_cast<const char*>(__builtin_frame_address(0)) - end;
+}
+
+void require_stack(const Program& program) {
+  const size_t own = sizeof(Operand) * program.most_operands + sizeof(char*) * program.null_slot();
+  if (stack_left() < own + kStackForKernels) {
+    throw std::runtime_error("a compiled function needs more stack than this thread has left");
+  }
+}
 
 // The arena of a called program: a part of its caller's, or for a recursive call its own.
 class Frame {
  public:
   Frame(const Program& program, const Operand& given) : arena(given.data), owned_(!given) {
+    require_stack(program);
     if (!owned_) return;
     if (depth_ == kDeepestRecursion) throw std::runtime_error("a compiled function has called itself 2000 deep");
     arena = static_cast<char*>(std::aligned_alloc(64, program.arena + 64));
@@ -64,6 +90,7 @@ void Program::run(char* const* slots, double* seconds) const {
 }
 
 void Program::call(Tensor* const* tensors, Ref<Tensor>* results) const {
+  if (most_operands + null_slot() > 1024) require_stack(*this);
   char** slots = ON_THE_STACK(char*, null_slot() + 1);
   alignas(16) char buffer[512];
   std::pmr::monotonic_buffer_resource memory(buffer, sizeof buffer);

@@ -54,23 +54,12 @@ Wanted wanted_by(const Declaration& op, uint64_t needed) {
 
 Node::Node() : sequence(++nodes_made) {}
 
-// A queue in place of recursion, since a tape can be a million nodes deep.
 void destroy(Node* node) {
   if (node->leaf) {
     Node*& accumulator = reinterpret_cast<Tensor*>(node->leaf.get())->accumulator;
     if (accumulator == node) accumulator = nullptr;
   }
-  thread_local std::vector<Node*>* waiting = nullptr;
-  if (waiting) return waiting->push_back(node);
-  std::vector<Node*> queue;
-  waiting = &queue;
-  delete node;
-  while (!queue.empty()) {
-    node = queue.back();
-    queue.pop_back();
-    delete node;
-  }
-  waiting = nullptr;
+  destroy_in_turn(node);
 }
 
 Edge gradient_edge(Tensor& tensor) {

@@ -31,11 +31,12 @@ struct Slot {
 
 struct Node : Counted {
   Ref<Op> op;
-  Object leaf;           // set, and `op` null, in the node that fills a leaf's .grad
-  bool filling = false;  // some thread is adding to that .grad
+  Object leaf;      // set, and `op` null, in the node that fills a leaf's .grad
+  int filling = 0;  // while some thread is adding to that .grad; see Turn
   uint64_t sequence;
   std::vector<Slot> slots;  // the arguments with lists flattened, then the outputs
   size_t first_output = 0;
+  Node* next_to_destroy = nullptr;
 
   Node();
   size_t outputs() const { return slots.size() - first_output; }

@@ -9,7 +9,6 @@
 #include <new>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace wherry::allocator {
 namespace {
@@ -36,7 +35,16 @@ struct OutOfMemory : std::bad_alloc {
   std::string message;
 };
 
-auto* const small = new std::vector<char*>[kSmallClasses];
+// Each block holds the address of the next, so releasing one allocates nothing.
+struct FreeList {
+  void push(char* data) { *reinterpret_cast<char**>(data) = std::exchange(first, data), ++count; }
+  char* pop() { return --count, std::exchange(first, *reinterpret_cast<char**>(first)); }
+
+  char* first = nullptr;
+  size_t count = 0;
+};
+
+FreeList small[kSmallClasses];
 Heap& heap = *new Heap;
 Usage used;
 size_t mapped_bytes;
@@ -44,7 +52,7 @@ size_t mapped_bytes;
 int small_class(size_t bytes) { return bytes <= kLine ? 0 : 64 - __builtin_clzll((bytes - 1) / kLine); }
 
 void unmap_idle_segments() {
-  for (const auto& [start, size] : heap.remove_idle()) munmap(start, size), mapped_bytes -= size;
+  while (const auto idle = heap.remove_idle()) munmap(idle->first, idle->second), mapped_bytes -= idle->second;
 }
 
 void map_segment(size_t bytes) {
@@ -81,9 +89,8 @@ char* allocate(size_t bytes) {
     if (posix_memalign(reinterpret_cast<void**>(&data), kLine, bytes)) throw OutOfMemory(bytes);
   } else if (bytes > kLargestSmall) {
     data = allocate_large(round_up(bytes, kLine));
-  } else if (auto& cached = small[small_class(bytes)]; !cached.empty()) {
-    data = cached.back();
-    cached.pop_back();
+  } else if (auto& cached = small[small_class(bytes)]; cached.count) {
+    data = cached.pop();
   } else {
     data = static_cast<char*>(operator new(kLine << small_class(bytes), std::align_val_t{kLine}));
   }
@@ -98,14 +105,14 @@ void release(char* data, size_t bytes) {
   if (bytes > kLargestSmall) return release_large(data);
   const int size_class = small_class(bytes);
   auto& cached = small[size_class];
-  if (cached.size() * (kLine << size_class) < kCachedPerClass) return cached.push_back(data);
+  if (cached.count * (kLine << size_class) < kCachedPerClass) return cached.push(data);
   operator delete(data, std::align_val_t{kLine});
 }
 
 void empty_cache() {
   unmap_idle_segments();
-  for (int size_class = 0; size_class < kSmallClasses; ++size_class) {
-    for (char* data : std::exchange(small[size_class], {})) operator delete(data, std::align_val_t{kLine});
+  for (FreeList& cached : small) {
+    while (cached.count) operator delete(cached.pop(), std::align_val_t{kLine});
   }
 }
 

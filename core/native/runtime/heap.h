@@ -4,8 +4,8 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <set>
-#include <vector>
 
 namespace wherry {
 
@@ -21,19 +21,23 @@ class Heap {
   using Segment = std::pair<char*, size_t>;
 
   void add(Segment segment);
-  char* take(size_t bytes);  // null if no free block is large enough
-  bool give(char* data);     // whether its whole segment is now idle
-  std::vector<Segment> remove_idle();
+  char* take(size_t bytes);              // null if no free block is large enough
+  bool give(char* data);                 // whether its whole segment is now idle
+  std::optional<Segment> remove_idle();  // one, if there is any
 
  private:
+  using FreeBlocks = std::set<std::pair<size_t, char*>>;
+
   struct Block {
     size_t size;
-    bool free;
     char* segment;
+    FreeBlocks::node_type entry;  // its own while it is in use, so that giving it back allocates nothing
   };
 
+  void add_free(char* start, size_t size, char* segment);
+
   std::map<char*, Block> blocks_;
-  std::set<std::pair<size_t, char*>> free_blocks_;
+  FreeBlocks free_blocks_;
   std::map<char*, size_t> segments_;
 };
 

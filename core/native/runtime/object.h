@@ -22,6 +22,20 @@ void destroy(T* object) {
   delete object;
 }
 
+// For objects that can own each other a million deep: a list in place of recursion. It allocates nothing, since memory
+// may have just run out.
+template <class T>
+void destroy_in_turn(T* object) {
+  thread_local T** waiting = nullptr;
+  if (waiting) {
+    object->next_to_destroy = std::exchange(*waiting, object);
+    return;
+  }
+  waiting = &object;
+  while (object) delete std::exchange(object, object->next_to_destroy);
+  waiting = nullptr;
+}
+
 template <class T>
 PyObject* as_object(T* object) {
   return reinterpret_cast<PyObject*>(object);

@@ -11,6 +11,7 @@
 namespace wherry {
 
 struct Storage;
+inline void destroy(Storage* storage);
 
 // A copy of part of a storage in the form that a kernel wants, such as a packed bf16 weight.
 struct PreparedCopy {
@@ -36,6 +37,7 @@ struct Storage : Counted {
   Ref<Storage> original;  // set in a read-only copy that stands in for a view of it, for as long as that is unchanged
   uint64_t original_version = 0;
   Object companion;  // dies with the storage
+  Storage* next_to_destroy = nullptr;
 
   Storage(int64_t bytes, int device)
       : pool(device ? &gpu::current_pool(device) : nullptr), bytes(bytes), data(allocate()) {}
@@ -73,6 +75,9 @@ struct Storage : Counted {
     data = nullptr;
   }
 };
+
+// Its owner may be an array on the memory of another storage, and so on.
+inline void destroy(Storage* storage) { storage->owner ? destroy_in_turn(storage) : delete storage; }
 
 // A tensor without its history.
 struct Array {

@@ -23,6 +23,20 @@ def describe(*layouts: Layout) -> str:
     return shapes[0] if len(shapes) == 1 else f"{', '.join(shapes[:-1])} and {shapes[-1]}"
 
 
+def require_forms(name: str, *pairs: tuple[Layout | None, Any]) -> None:
+    """For an op that only derivatives call, or a cell file. Each operand that is given must be of the floating kinds
+    that kernels read and have the shape beside it, or lie exactly as the layout beside it."""
+    for operand, form in pairs:
+        if operand is None:
+            continue
+        if isinstance(form, Layout):
+            fits = (operand.shape, operand.dtype) == (form.shape, form.dtype) and lies_as(operand, form)
+        else:
+            fits = operand.shape == form and operand.dtype.is_floating_point
+        if not fits:
+            raise RuntimeError(f"{name}: an operand of {describe(operand)} and {operand.dtype} does not fit the others")
+
+
 def wrap_dim(name: str, dim: int, ndim: int) -> int:
     """A dimension counted from the front. A 0-d tensor accepts 0 and -1."""
     limit = max(ndim, 1)

@@ -13,7 +13,7 @@ from .._modes import is_grad_enabled
 from .._native import Layout
 from .._op import op
 from .._plans import Kernel, Plan, kernel, real, staged
-from .._shapes import describe
+from .._shapes import describe, require_forms
 from .._tensor import Tensor
 from ..autograd._engine import pull_back
 from .joins import cat
@@ -128,6 +128,10 @@ def attention_backward(
     causal: bool,
     p: float,
 ) -> Plan:
+    if not attention.rule(query, key, value, offsets, key_offsets, seed, streams, scale, causal, p):
+        raise RuntimeError("attention_backward: its kernel does not take these operands")
+    forms = (grad, query.shape), (out, Layout(query.shape, query.dtype)), (log_sums, Layout(query.shape[:2], float32))
+    require_forms("attention_backward", *forms)
     return kernel(
         "attention_backward",
         [Layout(input.shape, input.dtype) for input in (query, key, value)],

@@ -9,7 +9,7 @@ from .._modes import is_grad_enabled
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, kernel, real, staged, staged_as
-from .._shapes import channels_last, describe
+from .._shapes import channels_last, describe, require_forms
 from .._tensor import Tensor
 from ..autograd._engine import pull_back
 
@@ -84,7 +84,12 @@ def batch_norm_backward(
     training: bool,
     masked: bool,  # whether a residual was added, whose gradient that is
 ) -> Plan:
-    output = channels_last(input.shape, input.dtype)
+    if not _rule(input, weight, bias, None, None, None, eps, False):
+        raise RuntimeError("batch_norm_backward: its kernel does not take these operands")
+    output, statistic = channels_last(input.shape, input.dtype), Layout(input.shape[1:2], float32)
+    require_forms(
+        "batch_norm_backward", (grad, input.shape), (mean, statistic), (variance, statistic), (rectified, output)
+    )
     return kernel(
         "batch_norm_backward",
         [output, mean, mean, output if masked else None],

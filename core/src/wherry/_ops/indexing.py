@@ -32,6 +32,8 @@ def require_indices(name: str, index: Layout) -> None:
 
 
 def _taken_shape(table: Layout, index: Layout, dim: int) -> Shape:
+    if not 0 <= dim < table.ndim:
+        raise IndexError(f"index: there is no dimension {dim} in {describe(table)}")
     return *table.shape[:dim], *index.shape, *table.shape[dim + 1 :]
 
 

@@ -11,7 +11,7 @@ from .._modes import is_grad_enabled
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, kernel, real, staged
-from .._shapes import describe
+from .._shapes import describe, require_forms
 from .._tensor import Tensor
 from ..autograd._engine import pull_back
 from .random import check_randomness, dropout
@@ -94,7 +94,10 @@ def norm_backward(
 ) -> Plan:
     """On the CPU the gradients of weight and bias come as partial sums, which the engine adds up. A GPU gives them
     whole, and only if `affine`."""
-    rows, width = statistics.shape[0], total.shape[-1]
+    rows, width = math.prod(total.shape[:-1]), total.shape[-1]
+    alike = [(operand, total.shape) for operand in (grad, grad_total, total)]
+    require_forms("norm_backward", *alike, (weight, (width,)), (statistics, Layout((rows, 2), float32)))
+    check_randomness("norm_backward", seed, streams, rows, p)
     slab = max(32, -(-rows // _MAX_SLABS))
     partial: Layout | None = Layout((-(-rows // slab), width), float32)
     if grad.device:

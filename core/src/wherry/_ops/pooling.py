@@ -12,7 +12,7 @@ from .._dtypes import compute_dtype, int32
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, kernel, staged_as
-from .._shapes import Shape, channels_last, describe
+from .._shapes import Shape, channels_last, describe, require_forms
 from .._tensor import Tensor
 from .convolution import output_sizes, window_settings
 
@@ -20,7 +20,7 @@ Taps = tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]  # sources and weights,
 
 
 def _wide(name: str, image: Layout) -> Layout:
-    if not image.dtype.is_floating_point or 0 in image.shape[1:]:
+    if image.ndim != 4 or not image.dtype.is_floating_point or 0 in image.shape[1:]:
         raise RuntimeError(f"{name}: needs a floating image that is not empty, got {describe(image)} of {image.dtype}")
     return channels_last(image.shape, image.dtype if image.device else compute_dtype(image.dtype))
 
@@ -40,6 +40,9 @@ def max_pool(image: Layout, taps: Shape, sliding: Any, ceil: bool) -> Plan:
 def unpool(values: Layout, places: Layout, shape: Shape, taps: Shape, sliding: Any) -> Plan:
     """Adds each value at its place. Only for the places that `max_pool` gave for an image of this shape."""
     wide = _wide("max_pool", values)
+    sizes = (output_sizes("unpool", shape, taps, sliding, ceil) for ceil in (True, False))
+    pooled = (*shape[:2], *next((own for own in sizes if own == values.shape[2:]), ()))
+    require_forms("unpool", (values, pooled), (places, channels_last(pooled, int32)))
     settings = window_settings(shape, values.shape, taps, sliding)
     return kernel("max_pool_backward", [channels_last(shape, wide.dtype)], settings, inputs=[staged_as(values, wide)])
 

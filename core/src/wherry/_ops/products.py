@@ -93,7 +93,8 @@ def _(lower: DType, input: Tensor, other: Tensor, precision: DType | None, dtype
 def add_product_(input: Layout, other: Layout, total: Layout, precision: DType) -> Plan:
     """total += input @ other, for a matrix `other` and a contiguous total, of float32 or of the precision."""
     left, stage = _as_matrix(input)
-    fits = total.contiguous and total.shape == (*input.shape[:-1], other.shape[1])
+    fits = other.ndim == 2 and input.shape[-1] == other.shape[0]
+    fits = fits and total.contiguous and total.shape == (*input.shape[:-1], other.shape[1])
     if not fits or total.dtype not in (float32, precision) or not _has_kernel(precision):
         raise RuntimeError(
             f"add_product_: the total must be contiguous, fit, and be float32 or {precision}, "

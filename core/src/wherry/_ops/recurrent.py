@@ -9,7 +9,7 @@ from .._modes import is_grad_enabled
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, kernel, staged
-from .._shapes import describe
+from .._shapes import describe, require_forms
 from .._tensor import Tensor
 from ..autograd._engine import pull_back
 from .joins import cat, stack
@@ -73,11 +73,22 @@ def recur_backward(
     cells: Layout | None,
     gates: Layout,
 ) -> Plan:
+    steps, batch, size = before.shape
+    states, width = Layout(before.shape, float32), GATES["LSTM" if cells else "GRU"] * size
+    if weight.dtype is not float32 or not before.numel:
+        raise RuntimeError("recur_backward: its kernel does not take these operands")
+    require_forms(
+        "recur_backward",
+        *((gradient, before.shape) for gradient in (for_hiddens, for_cells)),
+        *((saved, states) for saved in (before, cells)),
+        (weight, (width, size)),
+        (gates, Layout((steps, batch, 4 * size), float32)),
+    )
     shares, state = Layout((*before.shape[:2], weight.shape[0]), float32), Layout(before.shape[1:], float32)
     return kernel(
         "recurrent_backward",
         [shares, None if cells else shares, state, cells and state],
-        inputs=[staged(for_hiddens), staged(for_cells)],
+        inputs=[staged(for_hiddens, float32), staged(for_cells, float32)],
     )
 
 

@@ -11,7 +11,7 @@ from .._modes import is_grad_enabled
 from .._native import Layout
 from .._op import op
 from .._plans import Plan, kernel, real, staged
-from .._shapes import describe, wrap_dim
+from .._shapes import describe, require_forms, wrap_dim
 from .._tensor import Tensor, public
 from ..autograd._engine import pull_back
 
@@ -38,6 +38,7 @@ def _(input: Tensor, log: bool) -> Any:
 
 @op()
 def softmax_backward(grad: Layout, out: Layout, log: bool) -> Plan:
+    require_forms("softmax_backward", (grad, out.shape), (out, grad.shape))
     return kernel(
         "softmax_backward", [Layout(out.shape, out.dtype)], [*_rows(out), log], inputs=[staged(grad), staged(out)]
     )
@@ -100,11 +101,13 @@ def _plain_cross_entropy(logits: Tensor, target: Tensor, ignore_index: int, smoo
 def cross_entropy_backward(
     grad: Layout, logits: Layout, target: Layout, normalisers: Layout, ignore_index: int, smoothing: float
 ) -> Plan:
+    cross_entropy_rows.rule(logits, target, ignore_index, smoothing)
+    require_forms("cross_entropy_backward", (grad, target.shape), (normalisers, Layout((target.numel, 2), float32)))
     return kernel(
         "cross_entropy_backward",
         [Layout(logits.shape, logits.dtype)],
         [*logits.shape, ignore_index, real(smoothing)],
-        inputs=[None, staged(logits), staged(target, int64)],
+        inputs=[None if grad.dtype is float32 else staged(grad, float32), staged(logits), staged(target, int64)],
     )
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,13 @@ from .._tensor import Tensor
 from ..errors import UserError
 from ..files import write_safetensors
 from .cell import Cell
-from .graph import FUSED, PRIMITIVES, Apply, Constant, Graph, Location, Node, Parameter, cone
+from .cell_checks import check_application, check_arguments, check_ends, check_state, require
+from .graph import PRIMITIVES, Apply, Constant, Graph, Location, Node, Parameter, cone
 from .memory import bytes_of
 from .verifier import verify
 
 FORMAT, VERSION = "wherry-cell", 1
+LONGEST_GRAPH = 32 << 20  # characters of JSON, which is about 200,000 ops
 
 
 def _digest(description: str, arrays: dict[str, Any]) -> str:
@@ -106,6 +109,7 @@ def save(path: str | os.PathLike[str], graph: Graph, state: Sequence[Tensor], wr
     writer = _Writer(graph)
     graphs = [writer.graph(member) for member in writer.graphs]
     description = json.dumps({"graphs": graphs, "state": list(map(writer.tensor, state)), "written": list(written)})
+    require(len(description) <= LONGEST_GRAPH, f"save: a cell's graph may take {LONGEST_GRAPH >> 20} MiB at most")
     header = {"format": FORMAT, "version": str(VERSION), "cell": description}
     write_safetensors(path, writer.arrays, header | {"sha256": _digest(description, writer.arrays)})
 
@@ -117,14 +121,17 @@ class _Reader:
         self.graphs = []
         for entry in graphs:
             parameters = [Parameter(str(name), self.value(type), free) for name, type, free in entry["parameters"]]
-            self.graphs.append(Graph(str(entry["name"]), parameters, list(map(Node, self.value(entry["types"])))))
+            name = re.sub(r"[^\w<>.-]", "_", entry["name"])  # WHERRY_JIT_DUMP makes a file's name of it
+            self.graphs.append(Graph(name, parameters, list(map(Node, self.value(entry["types"])))))
+            self.graphs[-1].recursive = bool(entry["recursive"])
         for graph, entry in zip(self.graphs, graphs, strict=True):
-            self.nodes, graph.recursive = list(graph.parameters), entry["recursive"]
+            self.nodes = list(graph.parameters)
             for node in entry["nodes"]:
                 self.nodes.append(
                     self.application(node) if "apply" in node else Constant(self.tensor(node["constant"]), node["name"])
                 )
             graph.define(graph.parameters, self.value(entry["results"]))
+            check_ends(graph)
 
     def tensor(self, entry: Any) -> Tensor:
         layout = self.value(entry[1])
@@ -133,10 +140,10 @@ class _Reader:
 
     def application(self, entry: Any) -> Node:
         callee, *arguments = self.value(entry["apply"])
-        node = Apply(callee, tuple(arguments), self.value(entry["type"]))
-        if callee is FUSED or (isinstance(callee, Op) and node.plan is None) or node.type != self.value(entry["type"]):
-            raise ValueError(f"{node.name} does not give the type that the file says")
-        node.location = entry["at"] and Location(*entry["at"])
+        check_arguments(callee, arguments)
+        node = Apply(callee, tuple(arguments), type := self.value(entry["type"]))
+        check_application(node, type)
+        node.location = Location(str(entry["at"][0]), int(entry["at"][1])) if entry["at"] else None
         return node
 
     def value(self, entry: Any) -> Any:
@@ -150,7 +157,7 @@ class _Reader:
             case {"layout": [shape, name, strides, device]}:
                 return Layout(shape, dtype_named(name), strides).on(device)
             case {"slice": ends}:
-                return slice(*ends)
+                return slice(*self.value(ends))
             case {"complex": parts}:
                 return complex(*parts)
             case {"dtype": name}:
@@ -163,6 +170,8 @@ class _Reader:
                 return PRIMITIVES[name]
             case dict():
                 raise ValueError(f"this version of Wherry does not know {entry}")
+            case int():
+                require(-(2**63) <= entry < 2**63, "a number has more than 64 bits")
         return entry
 
 
@@ -173,8 +182,11 @@ def load_cell(path: str | os.PathLike[str]) -> Cell:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
-            arrays = {name: file.get_tensor(name) for name in file.keys()} if header.get("format") == FORMAT else {}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
+            names = file.keys() if header.get("format") == FORMAT else []
+            forms = {(len(part.get_shape()), part.get_dtype()) for part in map(file.get_slice, names)}
+            require(forms <= {(1, "U8")}, "its arrays are not plain bytes")
+            arrays = {name: file.get_tensor(name) for name in names}
+    except (safetensors.SafetensorError, ValueError) as error:
         raise UserError(f"{path} is damaged or is no cell file: {error}") from None
     if header.get("format") != FORMAT:
         raise UserError(f"{path} is no cell file; cell.save(path) writes one")
@@ -185,9 +197,12 @@ def load_cell(path: str | os.PathLike[str]) -> Cell:
     if header.get("sha256") != _digest(header.get("cell", ""), arrays):
         raise UserError(f"{path} is damaged: its contents do not match their checksum")
     try:
+        require(len(header["cell"]) <= LONGEST_GRAPH, f"its graph takes more than {LONGEST_GRAPH >> 20} MiB")
         description = json.loads(header["cell"])
         reader = _Reader(description["graphs"], arrays)
         verify(reader.graphs[0], "loading")
-        return Cell(reader.graphs[0], list(map(reader.tensor, description["state"])), description["written"])
-    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
+        state = list(map(reader.tensor, description["state"]))
+        check_state(reader.graphs[0], state, description["written"])
+        return Cell(reader.graphs[0], state, description["written"])
+    except Exception as error:  # a rule that is given nonsense may raise anything
         raise UserError(f"{path} does not hold a valid cell: {error}") from error

@@ -130,3 +130,12 @@ def test_hosts_are_parsed():
 def test_mistakes_are_refused(program, options, message):
     with pytest.raises(UserError, match=message):
         launch(program, **options)
+
+
+def test_ranks_on_one_host_cannot_be_reached_from_the_network(tmp_path):
+    (script := tmp_path / "ports.py").write_text(
+        "import psutil, wherry_distributed as dist\n"
+        "dist.barrier()\n"
+        "assert {x.laddr.ip for x in psutil.Process().net_connections('inet')} <= {'127.0.0.1'}"
+    )
+    run([*LAUNCH, "-n", 2, "--devices", "cpu", script])

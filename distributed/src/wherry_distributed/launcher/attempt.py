@@ -22,6 +22,9 @@ from .pmi import Directory
 _GRACE = 3.0  # seconds that the others get after a rank has failed
 _GRACE_AFTER_SIGNAL = 60.0  # they may be saving
 _ENDING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+# MPI and NCCL would listen on every interface, and authenticate nobody, even if all ranks are on one host.
+_OFF_THE_NETWORK = {"UCX_TLS": "self,sm", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+
 PASSED_ON = *_ENDING, signal.SIGUSR1, signal.SIGUSR2
 
 
@@ -135,6 +138,8 @@ class Attempt:
                 stack.callback(site.link.close)
             self._files = [stack.enter_context(self._log(rank).open("a", 1, "utf-8")) for rank in sorted(self._running)]
             environment = environment | {"PMI_SIZE": str(len(self._homes))}
+            if len({site.host for site in self._sites}) == 1:
+                environment = _OFF_THE_NETWORK | environment
             for site in self._sites:
                 ranks = [rank for rank, home in enumerate(self._homes) if home is site]
                 neighbours = sum(home.host == site.host for home in self._homes)

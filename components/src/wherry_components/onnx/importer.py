@@ -29,6 +29,8 @@ OPSETS = range(7, 30)
 
 def _array(tensor: onnx.TensorProto) -> np.ndarray[Any, Any]:
     dtype_of(tensor.data_type)
+    if onnx.external_data_helper.uses_external_data(tensor):  # the library would look for it in the working folder
+        raise Unsupported(f"the values of {tensor.name} are in another file; open the model with `load`, by its path")
     return onnx.numpy_helper.to_array(tensor)
 
 
@@ -87,6 +89,8 @@ class Imported(nn.Module):
         opset = max((own.version for own in model.opset_import if own.domain in ("", "ai.onnx")), default=OPSETS[-1])
         if opset not in OPSETS:
             raise Unsupported(f"the operator set {opset} is not supported; it must be from {OPSETS[0]} to {OPSETS[-1]}")
+        if graph.sparse_initializer:
+            raise Unsupported("sparse initializers are not supported")
         self._steps = [_Step(node, opset) for node in graph.node]
         for value in (*graph.input, *graph.output):
             if not value.type.HasField("tensor_type"):
@@ -135,5 +139,7 @@ def load(path: str | os.PathLike[str]) -> Imported:
     try:
         onnx.checker.check_model(os.fspath(path))
         return Imported(onnx.load(os.fspath(path), "protobuf"))
-    except (onnx.checker.ValidationError, DecodeError) as error:
+    except UserError:
+        raise
+    except (onnx.checker.ValidationError, DecodeError, ValueError) as error:
         raise UserError(f"{path} is not a valid ONNX model: {error}") from None

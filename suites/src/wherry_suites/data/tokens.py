@@ -25,7 +25,8 @@ def in_groups(items: Iterable[T], size: int = _TEXTS_AT_ONCE) -> Iterator[list[T
 class Encoder:
     """A model's tokenizer, with no padding, and held to the model's vocabulary."""
 
-    def __init__(self, tokenizer: Tokenizer, vocabulary: int, model: str) -> None:
+    def __init__(self, tokenizer: Tokenizer, vocabulary: int, model: str, cut_side: str = "right") -> None:
+        self._cut_side = cut_side
         self.tokenizer, self._vocabulary, self._model = tokenizer, vocabulary, model
         self._may_overflow = tokenizer.get_vocab_size() > vocabulary
         tokenizer.no_padding()
@@ -34,7 +35,10 @@ class Encoder:
         self, texts: Sequence[Any], max_length: int | None = None, *, special: bool = True, words: bool = False
     ) -> list[Encoding]:
         """Each of `texts` is one, or a pair, or with `words` a list of words. `special` adds tokens such as [CLS]."""
-        self.tokenizer.enable_truncation(max_length) if max_length else self.tokenizer.no_truncation()
+        if max_length:
+            self.tokenizer.enable_truncation(max_length, direction=self._cut_side)
+        else:
+            self.tokenizer.no_truncation()
         encode = self.tokenizer.encode_batch if words else self.tokenizer.encode_batch_fast
         encodings = encode(texts, is_pretokenized=words, add_special_tokens=special)
         if self._may_overflow and any(max(encoding.ids, default=0) >= self._vocabulary for encoding in encodings):

@@ -32,12 +32,21 @@ from ..job import Job, flag
 from ..training.memory import within_available_memory
 from ..training.trainer import Objective
 from ..zoo import Pretrained, adaptation, family_of, quantized
+from ..zoo.config import Config
 from ..zoo.peft import write_adapter
 from ..zoo.pretrained import json_bytes, write_model
 
 T = TypeVar("T")
 
 _OUTDATED = ("_name_or_path", "_num_labels", "num_labels", "torch_dtype", "auto_map", "finetuning_task", "problem_type")
+
+
+def _stored_settings(pretrained: Pretrained) -> dict[str, Any]:
+    settings = Config(pretrained.config).section("wherry")
+    settings.count("max_length", 1)
+    if not all(isinstance(name, str) for name in settings.section("columns").values.values()):
+        raise UserError(f"the config of {pretrained.name} has a column whose name is not text")
+    return {key: value for key, value in settings.values.items() if value is not None}
 
 
 class Task(Objective, ABC):
@@ -138,7 +147,7 @@ class Task(Objective, ABC):
     @classmethod
     def open(cls, pretrained: Pretrained, hardware: Hardware, floats: bool = False) -> Self:
         """A model that has been trained for this task. With `floats`, integer weights are widened."""
-        task = cls(pretrained, dict(pretrained.config.get("wherry", {})))
+        task = cls(pretrained, _stored_settings(pretrained))
         task._load(hardware, None, floats)
         task.for_inference()
         task._place()
@@ -215,7 +224,10 @@ class Task(Objective, ABC):
         self.max_length = self.settings["max_length"] = asked or min(usual or most, most)
         if not shortest <= self.max_length <= most:
             raise UserError(f"--max-length must be from {shortest} to {most} for {self.pretrained.name}, got {asked}")
-        return Encoder(self.pretrained.tokenizer, self.config.vocabulary, self.pretrained.name)
+        side = Config(self.pretrained.json("tokenizer_config.json")).choice(
+            "truncation_side", "right", ("left", "right")
+        )
+        return Encoder(self.pretrained.tokenizer, self.config.vocabulary, self.pretrained.name, side)
 
     # Running
 

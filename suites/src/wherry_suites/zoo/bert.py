@@ -14,7 +14,7 @@ def read_config(config: Config) -> EncoderConfig:
         token_types=config.count("type_vocab_size", 2),
         padding_id=config.count("pad_token_id", 0, least=0),
         width=config.count("hidden_size", 768),
-        layers=config.count("num_hidden_layers", 12),
+        layers=config.depth("num_hidden_layers", 12),
         heads=config.count("num_attention_heads", 12),
         inner_width=config.count("intermediate_size", 3072),
         activation=config.activation("hidden_act"),

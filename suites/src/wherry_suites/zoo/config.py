@@ -9,6 +9,8 @@ from wherry.errors import UserError
 
 from ..data.table import listing
 
+MOST_LAYERS, LARGEST_SIZE = 1024, 1 << 24
+
 _ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
@@ -31,12 +33,21 @@ class Config:
             raise UserError(f"the model's config has {key}={value!r}, which is not supported; it must be {expected}")
         return value
 
-    def count(self, key: str, default: int, least: int = 1) -> int:
-        return int(
-            self._get(
-                key, default, lambda value: isinstance(value, int) and value >= least, f"a whole number from {least}"
-            )
-        )
+    def count(self, key: str, default: int, least: int = 1, most: int = LARGEST_SIZE) -> int:
+        def valid(value: Any) -> bool:
+            return isinstance(value, int) and least <= value <= most
+
+        return int(self._get(key, default, valid, f"a whole number from {least} to {most:,}"))
+
+    def depth(self, key: str, default: int) -> int:
+        return self.count(key, default, most=MOST_LAYERS)
+
+    def depths(self, key: str, default: Sequence[int]) -> tuple[int, ...]:
+        def valid(value: Any) -> bool:
+            return all(isinstance(item, int) and item > 0 for item in value) and sum(value) <= MOST_LAYERS
+
+        self.numbers(key, default)
+        return tuple(self._get(key, default, valid, f"whole numbers that add up to {MOST_LAYERS:,} at most"))
 
     def fraction(self, key: str, default: float) -> float:
         return float(

@@ -13,7 +13,7 @@ def read_config(config: Config) -> EncoderConfig:
         token_types=0,
         padding_id=config.count("pad_token_id", 0, least=0),
         width=config.count("dim", 768),
-        layers=config.count("n_layers", 6),
+        layers=config.depth("n_layers", 6),
         heads=config.count("n_heads", 12),
         inner_width=config.count("hidden_dim", 3072),
         activation=config.activation("activation"),

@@ -30,7 +30,7 @@ def family(config: Config) -> Family:
         positions=config.count("n_positions", 1024),
         tied=config.flag("tie_word_embeddings", True),
         width=width,
-        layers=config.count("n_layer", 12),
+        layers=config.depth("n_layer", 12),
         heads=heads,
         key_heads=heads,
         head_size=head_size(width, heads),

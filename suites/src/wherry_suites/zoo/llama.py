@@ -36,7 +36,7 @@ def family(config: Config) -> Family:
         rotary=read_rotary(config, size, positions),
         padding_id=padding_id if padding_id in range(vocabulary) else None,
         width=width,
-        layers=config.count("num_hidden_layers", 32),
+        layers=config.depth("num_hidden_layers", 32),
         heads=heads,
         key_heads=config.count("num_key_value_heads", heads),
         head_size=size,

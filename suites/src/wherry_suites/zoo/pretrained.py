@@ -17,6 +17,7 @@ from wherry.errors import UserError
 from wherry.files import map_safetensors, replacing, write_safetensors
 
 from . import quantized
+from .config import Config
 
 _NORMALISER_OPTIONS = {
     "do_lower_case": "lowercase",
@@ -33,6 +34,7 @@ class Pretrained:
         self.folder = Path(name).expanduser().resolve() if Path(name).expanduser().is_dir() else None
         if not self.folder and (not isinstance(name, str) or name.startswith((".", "/", "~")) or name.count("/") > 1):
             raise UserError(f"there is no model folder {self.name}")
+        self._revision: str | None = None
         self.config = self.json("config.json")
         if not self.config:
             raise UserError(f"{self.name} has no config.json, so it is not a model in the Hugging Face layout")
@@ -44,7 +46,10 @@ class Pretrained:
     def file(self, filename: str) -> Path | None:
         if self.folder:
             return self.folder / filename if (self.folder / filename).is_file() else None
-        return _from_hub(self.name, filename)
+        path = _from_hub(self.name, filename, self._revision)
+        if path and not self._revision:  # the model may have changed on the hub since its config was cached
+            self._revision = path.parent.name
+        return path
 
     def json(self, filename: str, kind: Any = dict) -> Any:
         """Empty if the model has no such file."""
@@ -68,7 +73,8 @@ class Pretrained:
         if whole := self.file(usual):
             paths: dict[str, Path | None] = {whole.name: whole}
         else:
-            shards = sorted(set(self.json("model.safetensors.index.json").get("weight_map", {}).values()))
+            index = Config(self.json("model.safetensors.index.json"))
+            shards = sorted(set(map(str, index.section("weight_map").values.values())))
             paths = {shard: self.file(shard) if Path(shard).name == shard else None for shard in shards}
         if not paths:
             raise UserError(f"{self.name} has no {usual}; weights in pickle files (.bin) are never loaded")
@@ -95,9 +101,9 @@ class Pretrained:
             raise UserError(f"{self.name} has no tokenizer.json or vocab.txt; save its tokenizer into the same folder")
         try:
             tokenizer = Tokenizer.from_file(str(complete)) if complete else self._word_pieces(str(vocabulary))
-        except UserError:
+        except (UserError, KeyboardInterrupt, SystemExit):
             raise
-        except Exception as error:  # the library raises nothing narrower
+        except BaseException as error:  # the library raises nothing narrower, and its panics are no Exception
             raise UserError(f"the tokenizer of {self.name} cannot be read: {error}") from None
         options = self.json("tokenizer_config.json")
         for option, attribute in _NORMALISER_OPTIONS.items():  # transformers lets these override tokenizer.json
@@ -149,19 +155,22 @@ def write_model(folder: Path, weights_file: str, weights: dict[str, wy.Tensor], 
             temporary.write_bytes(content)
 
 
-def _from_hub(name: str, filename: str) -> Path | None:
+def _from_hub(name: str, filename: str, revision: str | None) -> Path | None:
     """A cached file is used without asking the hub, so a job starts at once and also offline."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or it tells the hub what else is installed and running
     import huggingface_hub as hub
     from huggingface_hub import errors
 
     try:
-        cached = hub.try_to_load_from_cache(name, filename)
+        cached = hub.try_to_load_from_cache(name, filename, revision=revision)
         if cached is not None:
             return Path(cached) if isinstance(cached, str) else None
-        return Path(hub.hf_hub_download(name, filename))
+        return Path(hub.hf_hub_download(name, filename, revision=revision))
     except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
         cause = error.__cause__ or error
         status = getattr(getattr(cause, "response", None), "status_code", None)
+        if isinstance(error, errors.RevisionNotFoundError):
+            raise UserError(f"the hub no longer has the cached version of {name}; run `hf download {name}`") from None
         if filename != "config.json" and (status == 404 or hub.is_offline_mode()):
             return None
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
@@ -175,3 +184,7 @@ def _from_hub(name: str, filename: str) -> Path | None:
         raise UserError(
             f"{name} is no folder, its {filename} is not cached, and the hub cannot be reached: {reason}"
         ) from None
+    except OSError:
+        raise
+    except Exception as error:  # its HTTP client's, when a download breaks off
+        raise UserError(f"the download of {filename} of {name} failed ({error}); run the command again") from None

@@ -133,7 +133,7 @@ _TIMM = {
 
 def family(config: Config) -> Family:
     config.require(num_channels=3, hidden_act="relu")
-    depths = config.numbers("depths", (3, 4, 6, 3))
+    depths = config.depths("depths", (3, 4, 6, 3))
     resnet = ResNetConfig(
         depths=depths,
         widths=config.numbers("hidden_sizes", _WIDE, len(depths)),

@@ -37,7 +37,7 @@ def read_shared(config: Config, patch: int, norm_eps: float) -> dict[str, Any]:
         "patch": patch,
         "grid": config.count("image_size", 224, least=patch) // patch,
         "width": width,
-        "layers": config.count("num_hidden_layers", 12),
+        "layers": config.depth("num_hidden_layers", 12),
         "heads": heads,
         "key_heads": heads,
         "head_size": head_size(width, heads),

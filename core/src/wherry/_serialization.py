@@ -2,14 +2,16 @@
 
 Each tensor is stored under its path in the state, so a flat state dict is an ordinary safetensors file. The nesting
 is JSON under "wherry.structure" in the file's metadata: plain values stand for themselves, and anything else is an
-object with one key that says what it is.
+object with one key that says what it is. "wherry.checksum" covers that and the tensors.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import zlib
 from collections.abc import Callable, Mapping
+from itertools import starmap
 from pathlib import Path
 from typing import IO, Any
 
@@ -83,6 +85,12 @@ def _decode(value: Any, tensors: Mapping[str, Tensor]) -> Any:
     return decoders[kind]()
 
 
+def _checksum(name: str, array: np.ndarray[Any, Any]) -> int:
+    """A file's is the sum of its tensors' and its structure's, so their order does not matter."""
+    described = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode())
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, described)
+
+
 @function
 def save(obj: Any, f: File) -> None:
     """Saves tensors, numbers and text, nested in dicts, lists and tuples. A path is replaced whole or not at all."""
@@ -91,6 +99,7 @@ def save(obj: Any, f: File) -> None:
     encoder = _Encoder()
     structure = json.dumps(encoder.encode(obj, ""), separators=(",", ":"))
     metadata = {"format": "pt", "wherry.version": str(FORMAT_VERSION), "wherry.structure": structure}
+    metadata["wherry.checksum"] = str(sum(starmap(_checksum, encoder.arrays.items()), zlib.crc32(structure.encode())))
     if not isinstance(f, str | os.PathLike):
         f.write(safetensors.numpy.save(encoder.arrays, metadata))
         return
@@ -106,7 +115,13 @@ def _read(path: Path, device: DeviceLike) -> Any:
             raise ValueError("it was written by a newer version of Wherry")
         if any(file.get_slice(name).get_dtype() == "BF16" for name in file.offset_keys()):
             _dtypes.bfloat16.numpy  # noqa: B018  (makes the dtype known to NumPy, which takes half a second)
-        tensors = {name: tensor(file.get_tensor(name), device=device) for name in file.offset_keys()}
+        tensors, stored = {}, metadata.get("wherry.checksum")
+        checksum = zlib.crc32(metadata.get("wherry.structure", "").encode())
+        for name in file.offset_keys():
+            tensors[name] = tensor(array := file.get_tensor(name), device=device)
+            checksum += _checksum(name, array) if stored else 0
+    if stored not in (None, str(checksum)):
+        raise ValueError("its contents do not match their checksum")
     return _decode(json.loads(metadata["wherry.structure"]), tensors) if "wherry.structure" in metadata else tensors
 
 
@@ -128,5 +143,5 @@ def load(f: File, map_location: DeviceLike = None, *, weights_only: bool = True)
             copy.write(f.read())
             copy.flush()
             return _read(Path(copy.name), device)
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise ValueError(f"load: {f} is not a whole safetensors file that Wherry can read: {error}") from None

@@ -41,8 +41,10 @@ def write_json(path: str | os.PathLike[str], content: object) -> None:
 
 
 def write_safetensors(path: str | os.PathLike[str], arrays: dict[str, Any], metadata: dict[str, str]) -> None:
+    import numpy as np
     import safetensors.numpy
 
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}  # it ignores strides
     with replacing(path) as temporary:
         try:
             safetensors.numpy.save_file(arrays, temporary, metadata)

@@ -8,6 +8,7 @@ old checkpoint, or none. All ranks must see the same folder.
 from __future__ import annotations
 
 import os
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from wherry import Tensor, nn
 from wherry.files import PARTIAL_SUFFIX, map_safetensors, write_safetensors
 
 from .collectives import all_gather_object, broadcast, broadcast_object
-from .group import Group, world
+from .group import Group, process, world
 from .placement import Placement, placement_of, with_rows
 from .replicas import DataParallel
 
@@ -120,6 +121,14 @@ def _all_or_none(group: Group) -> Iterator[None]:
         raise failure
 
 
+def _checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            total = zlib.crc32(chunk, total)
+    return total
+
+
 def save_state(state: Mapping[Any, Any], path: Path_, group: Group | None = None) -> None:
     """Saves nested dicts. Each `Part` is joined with the other ranks'; everything else is the first rank's."""
     group, folder, leaves = group or world(), Path(path), dict(_leaves(state))
@@ -134,6 +143,8 @@ def save_state(state: Mapping[Any, Any], path: Path_, group: Group | None = None
     with _all_or_none(group):
         folder.mkdir(parents=True, exist_ok=True)
         write_safetensors(folder / files[group.rank], own, {})
+        checksum = _checksum(folder / files[group.rank])
+    checksums = all_gather_object(checksum, group)
     with _all_or_none(group):
         if group.rank == 0:
             if missing := [name for name in files if not (folder / name).exists()]:
@@ -141,6 +152,7 @@ def save_state(state: Mapping[Any, Any], path: Path_, group: Group | None = None
             index = {
                 "version": FORMAT_VERSION,
                 "files": files,
+                "checksums": checksums,
                 "tensors": [
                     (keys, shape, dtype, [box[:2] for box in boxes]) for keys, (shape, dtype, boxes) in tensors
                 ],
@@ -153,12 +165,20 @@ def save_state(state: Mapping[Any, Any], path: Path_, group: Group | None = None
 
 
 def load_state(path: Path_) -> dict[Any, Any]:
-    """What `save_state` wrote, with a `Stored` for each tensor that was in parts. It needs no other rank."""
+    """What `save_state` wrote, with a `Stored` for each tensor that was in parts. It needs no other rank.
+
+    Of the files' checksums, a rank tests only its share.
+    """
     folder = Path(path)
     index = wy.load(folder / INDEX)
     if index["version"] > FORMAT_VERSION:
         raise ValueError(f"{folder} was written by a newer version of Wherry")
-    files = [map_safetensors(folder / Path(name).name) for name in index["files"]]
+    paths = [folder / Path(name).name for name in index["files"]]
+    share = slice(process.world.rank, None, process.world.size) if process.world else slice(None)
+    for file, checksum in zip(paths[share], index.get("checksums", [])[share], strict=False):
+        if _checksum(file) != checksum:
+            raise ValueError(f"{file} is damaged: its contents do not match their checksum")
+    files = list(map(map_safetensors, paths))
     stored = {
         keys: Stored(shape, dtype, [(start, wy.from_numpy(files[rank][str(number)])) for rank, start in boxes])
         for number, (keys, shape, dtype, boxes) in enumerate(index["tensors"])

@@ -82,6 +82,8 @@ class OutputFolder:
 
     def _require_same_job(self) -> None:
         stored = self._read_json(self._job_file)
+        if not isinstance(stored.get("job"), dict):
+            raise UserError(f"{self._job_file} is damaged; choose another --output")
         if stored.get("version") != FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer version of Wherry")
         changes = [

@@ -76,3 +76,10 @@ def test_a_missing_extra_is_named_by_its_own_packages():
     assert "cupy-cuda13x" in command
     assert "nvidia-nccl-cu13" in command
     assert "wherry" not in command
+
+
+@pytest.mark.parametrize("layer", _installation.LAYERS)
+def test_each_package_has_the_licence(layer):
+    """As a copy: a source package would keep a link, with nothing at its end."""
+    assert not (ROOT / layer / "LICENSE").is_symlink()
+    assert (ROOT / layer / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()

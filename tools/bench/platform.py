@@ -20,7 +20,7 @@ PARTS = ("start", "speed", "lists", "upload")
 def add_options(parser):
     parser.add_argument("--train", type=Path, default=Path("examples/tickets/train.csv"))
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--postgresql", action="store_true")
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
@@ -57,14 +57,16 @@ def start(server, client, options):
 
 
 def speed(server, client, options):
-    """In turns, while a client asks for the job and its log four times a second."""
+    """In turns, while a client follows the job's log. The command has the machine alone."""
     ours, alone = [], []
     for _ in range(options.rounds):
         ours.append(client.wait("jobs", _submit(client, options, options.steps), log=True)["result"]["train"])
+        server.stop()
         with tempfile.TemporaryDirectory() as folder:
             words = ["text-classification", "--model", options.model, "--train", options.train, "--output", folder]
             command = [sys.executable, "-m", "wherry", "finetune", *words, "--max-steps", str(options.steps)]
             alone.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["train"])
+        server.start()
     assert {run["loss"] for run in ours} == {run["loss"] for run in alone}
     ours, alone = ([run["rows_per_s"] for run in runs] for runs in (ours, alone))
     yield "training as a job", _spread(ours, "rows/s", 0)

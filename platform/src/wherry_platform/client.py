@@ -99,7 +99,7 @@ class Client:
 
     def wait(self, kind: str, item: Item, *, log: bool = False) -> Any:
         """Until it is no longer under way; raises if it has failed. With `log`, a job's goes to stderr."""
-        after, answered = 0, time.monotonic()
+        after, began = 0, (answered := time.monotonic())
         while True:
             try:
                 found = self.get(kind, item)
@@ -116,7 +116,7 @@ class Client:
                     raise PlatformError(f"{found['name']} has failed: {found['error']}")
                 if found["status"] not in _UNDER_WAY:
                     return found
-            time.sleep(0.25)
+            time.sleep(min(0.1 + (time.monotonic() - began) / 8, 2))  # each request takes a little from the job
 
     def upload(self, path: str | os.PathLike[str], name: str | None = None) -> Any:
         """A file, or a folder of images. Returns the dataset once it has been checked."""

@@ -88,7 +88,7 @@ class Runner:
         """Waits a moment for the end. The curves are read after the checkpoint, so they reach at least as far."""
         if stop:
             self._stopping.set()
-        self._ended.wait(0.5)
+        self._ended.wait(1 if self._last_step else 0.25)
         ending, checkpoint = self._ending, self._checkpoint
         *lines, rest = self._progress.read().split(b"\n")
         self._progress.seek(-len(rest), os.SEEK_CUR)
@@ -164,7 +164,7 @@ class Runner:
             except Exception as error:  # stores raise what they like, and the next try may work
                 print(f"warning  a checkpoint could not be stored: {error}")
                 ranks.join(10)
-            ranks.join(0.2)
+            ranks.join(0.5)
         return attempt
 
     def _attempt(self) -> Ending:

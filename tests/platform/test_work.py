@@ -3,6 +3,8 @@
 import base64
 import json
 import os
+import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,15 +14,16 @@ import psutil
 import pytest
 
 from tests.browser import MARKUP
+from tests.distributed.ranks import ROOT
 from tests.platform.servers import PASSWORD, accept, refused, until
-from tests.suites.models import IMAGES, LANGUAGE, QUESTIONS, TASK, TEST, TRAIN, WHERRY, run
+from tests.suites.models import IMAGES, LANGUAGE, MINILM, QUESTIONS, TASK, TEST, TRAIN, WHERRY, run
 
 pytestmark = pytest.mark.system
 
 
 @pytest.fixture(scope="module")
-def server(start_server, llama, resnet):
-    return start_server("--model", f"llama={llama}", "--model", f"resnet={resnet}")
+def server(start_server, tiny, llama, resnet):
+    return start_server("--model", f"llama={llama}", "--model", f"resnet={resnet}", "--model", f"{MINILM}={tiny}")
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +32,12 @@ def client(server):
 
 
 @pytest.fixture(scope="module")
-def command(server, client):
-    environment = os.environ | {"WHERRY_URL": server.url, "WHERRY_TOKEN": client.log_in("admin", PASSWORD)}
+def environment(server, client):
+    return os.environ | {"WHERRY_URL": server.url, "WHERRY_TOKEN": client.log_in("admin", PASSWORD)}
+
+
+@pytest.fixture(scope="module")
+def command(environment):
     return lambda *words, **options: run([*WHERRY, "platform", *words], env=environment, **options)
 
 
@@ -50,6 +57,11 @@ def test_the_commands_go_from_a_file_to_a_prediction(command, trained):
     command("delete", "deployments", deployment["id"])
     assert command("list", "deployments").stdout == ""
     assert command("show", "jobs", "0" * 12, expected=1).stderr == "error: there is no job 000000000000\n"
+
+
+def test_the_example_in_the_docs_runs(environment):
+    [code] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/platform.md").read_text(), re.DOTALL)
+    assert re.search("'accuracy'.*'label'", run([sys.executable, "-c", code], env=environment, cwd=ROOT).stdout)
 
 
 def test_each_kind_of_job_adds_to_a_lineage(client, trained, tmp_path):

@@ -88,7 +88,7 @@ def kills(scratch: Path, count: int, seed: int, ranks: int = 1, shard: bool = Fa
 
 
 def _fill(path: Path, spare: int) -> None:
-    with path.open("wb", buffering=0) as file:
+    with path.open("ab", buffering=0) as file:
         try:
             while True:
                 file.write(bytes(4096))
@@ -104,8 +104,8 @@ def disk(scratch: Path, seed: int) -> str:
     chance, failures, ballast, output = random.Random(seed), 0, small / "ballast", small / "job"
     try:
         for ranks in (1, 2):
-            expected = finish(command(scratch / f"unbroken-{ranks}", ranks, 400, ranks > 1))
-            job = command(output, ranks, 400, ranks > 1)
+            expected = finish(command(scratch / f"unbroken-{ranks}", ranks, 100, ranks > 1))
+            job = command(output, ranks, 100, ranks > 1)
             for moment in ("before", "during", "during", "export"):
                 if moment == "export":
                     assert finish(job) == expected

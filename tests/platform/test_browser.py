@@ -276,7 +276,7 @@ def test_every_other_kind_of_job_starts_from_a_version(admin, tickets, trained):
             press(page, "Download")
         assert download.value.suggested_filename == "model.onnx"
 
-        request = run("Quantize", {"Bits": 8, "Model name": "smaller"})["request"]
+        request = run("Quantize", {"Dataset": MARKUP, "Bits": 8, "Model name": "smaller"})["request"]
         assert (request["bits"], request["dataset"]) == (8, tickets["id"])
         run("Distill", {"Dataset": MARKUP, "Student": "tiny", "Epochs": 1, "Model name": "smaller"})
         run("Fine-tune", {"Dataset": MARKUP, "Epochs": 1, "Model name": "smaller"})

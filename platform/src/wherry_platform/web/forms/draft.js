@@ -93,7 +93,8 @@ export class Draft {
       (input) => this.datasets.find(({ id }) => id === input?.id)?.id,
     );
     const newest = kind === "finetune" ? this.datasets[0]?.id : undefined;
-    this.set("dataset", dataset ?? (this.kind.trains || kind === "quantize" ? (trained ?? newest) : scored));
+    const calibrates = kind === "quantize" && scored; // with no other data, it would be scored on what it has learned
+    this.set("dataset", dataset ?? (this.kind.trains || calibrates ? (trained ?? newest) : scored));
     if (scored) Object.assign(this.values, { scoring: scored, eval_dataset: scored });
     if (kind === "finetune" && this.version) {
       this.set("task", this.version.task);

@@ -23,7 +23,6 @@ def _with_real_ids(body):
 @schemathesis.hook
 def before_call(context, case, kwargs):
     kind = case.path.removeprefix("/api/v1").split("/")[1]
-    keeps_it = case.method.upper() != "DELETE" or "shares" in case.path
-    if keeps_it and kind != "users" and _is_id((case.path_parameters or {}).get("id")):
-        case.path_parameters["id"] = IDS[kind]
+    if _is_id((case.path_parameters or {}).get("id")):  # left alone, it would delete what it finds in lists
+        case.path_parameters["id"] = IDS[kind] if case.method.upper() != "DELETE" or "shares" in case.path else "0" * 12
     case.body = _with_real_ids(case.body)

@@ -282,7 +282,7 @@ def test_another_user_finds_nothing_until_it_is_shared_and_then_changes_nothing(
 def test_schemathesis_finds_no_failure(server, admin, ada, ids, tmp_path):
     """As an administrator with one of everything, and no room to run what it makes up. It comes last."""
     admin.change("users", ids["users"], is_admin=True, quota={"running_jobs": 0, "replicas": 1})
-    (tmp_path / "ids.json").write_text(json.dumps(ids))
+    (tmp_path / "ids.json").write_text(json.dumps(ids | {"users": admin.create("users", name="spare")["id"]}))
     environment = os.environ | {"SCHEMATHESIS_HOOKS": "tests.platform.fuzzing", "PYTHONPATH": str(ROOT)}
     words = [f"{server.url}/openapi.json", "-H", f"Authorization: {ada.http.headers['Authorization']}"]
     words += ["--checks", "not_a_server_error,response_schema_conformance", "--phases", "fuzzing", "--seed", "0"]
@@ -294,7 +294,6 @@ def test_schemathesis_finds_no_failure(server, admin, ada, ids, tmp_path):
         "--suppress-health-check",
         "all",
     ]
-    words += ["--exclude-operation-id", "revoke_token", "--exclude-operation-id", "reset_user"]  # its own way in
     words += ["--exclude-operation-id", "try_deployment"]  # 503 is right once it has stopped the deployment
     command = [sys.executable, "-m", "schemathesis.cli", "run", *words]
     finished = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)

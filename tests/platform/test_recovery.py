@@ -64,6 +64,9 @@ def test_kills_of_a_rank_a_worker_a_replica_and_the_server_lose_nothing(start_se
     [replica] = [process for process, words in commands_below(server.process).items() if "ray::Replica" in words]
     replica.kill()
     assert client.predict("deployments", deployment, ["I was charged twice"]) == expected
+    server.stop(signal.SIGKILL)
+    server.start()
+    assert client.predict("deployments", deployment, ["I was charged twice"]) == expected
 
     endless = client.clone(job, options={"max_steps": 10**6, "save_every": None})
     until(lambda: client.get("jobs", endless)["step"])

@@ -135,7 +135,7 @@ def _other_ops():
     weight.sum().backward()
     wy.optim.AdamW([weight]).step()
     for offsets in (None, wy.zeros(20, 2)):
-        codes = wy.ones(20, 32, dtype=wy.int8 if offsets is None else wy.uint8)
+        codes = wy.ones(20, 32, dtype=wy.int8) if offsets is None else wy.ones(20, 16, dtype=wy.uint8)
         matrix = integers.IntegerMatrix(codes, wy.ones(20, 2), offsets)
         with wy.no_grad():
             integers.integer_layer(wy.nn.Linear(32, 20), matrix)(wy.ones(3, 32))

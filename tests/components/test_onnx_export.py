@@ -151,19 +151,18 @@ def test_a_pruned_model(classifier, tmp_path):
     require_the_same_predictions(folder, tmp_path / "a.onnx")
 
 
-def test_a_quantised_folder_is_refused_with_a_cure_that_works(classifier, tmp_path):
+def test_a_quantised_folder_is_exported_in_floats_which_onnx_runtime_can_quantise(classifier, tmp_path):
     from onnxruntime.quantization import quantize_dynamic
 
     whole, small = tmp_path / "a.onnx", tmp_path / "int8.onnx"
     wherry_components.quantize(classifier, output=tmp_path / "int8")
-    with pytest.raises(UserError, match=r"is quantised.*quantize_dynamic"):
-        wherry_components.export(tmp_path / "int8", onnx=whole)
-    assert not whole.exists()
-    wherry_components.export(classifier, onnx=whole)
+    wherry_components.export(tmp_path / "int8", onnx=whole)
     quantize_dynamic(whole, small)
     assert sum(node.op_type == "MatMulInteger" for node in onnx.load(small).graph.node) == 14
     batch = tf.AutoTokenizer.from_pretrained(classifier)(TEXTS, padding=True, return_tensors="np")
     assert (answers(small, batch)["logits"].argmax(1) == answers(whole, batch)["logits"].argmax(1)).all()
+    expected = [row["score"] for row in wherry_suites.load(tmp_path / "int8", floats=True).predict(TEXTS)]
+    assert wy.tensor(answers(whole, batch)["logits"]).softmax(1).amax(1).tolist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_weights_too_large_for_one_file_lie_beside_it(classifier, tmp_path, monkeypatch):

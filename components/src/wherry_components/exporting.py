@@ -10,7 +10,6 @@ from typing import Any
 import wherry_suites
 from wherry import nn
 from wherry.errors import UserError
-from wherry_suites.zoo import Pretrained, quantized
 
 
 def export(
@@ -39,10 +38,5 @@ def export(
         return exporter.write_module(model, inputs, path, dynamic_axes, output_names)
     if any(option is not None for option in (inputs, dynamic_axes, output_names)):
         raise UserError("inputs, dynamic_axes and output_names are for a module; a folder's follow from its task")
-    if quantized.VERSION_KEY in Pretrained(model).config:
-        raise UserError(
-            f"{model} is quantised, and no ONNX operator rounds as its layers do. Export the model that it was made "
-            "from; onnxruntime.quantization.quantize_dynamic can then quantise that file"
-        )
-    task = wherry_suites.load(model, precision="fp32", device="cpu").task
+    task = wherry_suites.load(model, precision="fp32", device="cpu", floats=True).task
     return {"task": task.name} | folders.write_task(task, path)

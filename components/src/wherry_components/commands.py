@@ -16,6 +16,7 @@ Output = Annotated[Path, Option(help="The folder for the new model and its check
 Eval = Annotated[Path | None, Option(help="Data to score both models on.")]
 Epochs = Annotated[float | None, Option(help="Passes over the data.", show_default="3")]
 Rate = Annotated[float | None, Option(help="The highest learning rate.", show_default=str(Job.lr))]
+JobDevice = Annotated[str | None, Option(metavar="auto|cpu|cuda", show_default="auto")]
 Config = Annotated[Path | None, Option(help="A TOML or YAML file of other options of `wherry finetune`.")]
 
 
@@ -84,7 +85,7 @@ def prune(
     epochs: Epochs = None,
     lr: Rate = None,
     config: Config = None,
-    device: Annotated[str | None, Option(metavar="auto|cpu|cuda", show_default="auto")] = None,
+    device: JobDevice = None,
 ) -> None:
     """Remove an encoder's least important parts, and train what is left. The same command again resumes."""
     print(json.dumps(pruning.prune(**locals())))
@@ -101,7 +102,7 @@ def distill(
     epochs: Epochs = None,
     lr: Rate = None,
     config: Config = None,
-    device: Annotated[str | None, Option(metavar="auto|cpu|cuda", show_default="auto")] = None,
+    device: JobDevice = None,
 ) -> None:
     """Train a small classifier on a larger one's answers. The same command again resumes."""
     print(json.dumps(distilling.distill(**locals())))

@@ -117,7 +117,7 @@ def quantize(
     for option in [*["config"] * bool(config), *options] if train is None else ():
         if not option.endswith("_column"):
             raise UserError(f"{flag(option)} has a meaning only with --train")
-    Scheme(bits, group_size)
+    scheme = Scheme(bits, group_size)
     _require_unused(folder)
 
     def opened(source: str | os.PathLike[str], floats: bool) -> Task:
@@ -126,7 +126,8 @@ def quantize(
     task, shown = opened(model, False), data if eval is None else eval
     task.require_roles(columns)
     scored = eval is not None or (data is not None and _can_score(task, data, columns, say))
-    scheme = Scheme(bits, group_size or (_LANGUAGE_GROUP if task.name == "causal-lm" and bits == 8 else None))
+    if task.name == "causal-lm" and scheme == Scheme():
+        scheme = Scheme(group_size=_LANGUAGE_GROUP)
     before, kind, stored = measure(task, shown, columns, scored), type(task), stored_options(task)
     del task
     if train is not None:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from wherry import _cli, _installation
+from wherry import _cli, _installation, _settings
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,6 +34,21 @@ def test_env_names_what_is_wrong_and_the_cure():
     assert finished.returncode == 1
     for cure in ("unset WHERRY_ISA", "unset WHERRY_THREADS", "unset MPI4PY_LIBMPI"):
         assert cure in finished.stdout
+
+
+@pytest.mark.parametrize("command", [[sys.executable, "-m", "wherry"], [Path(sys.executable).with_name("wherry")]])
+@pytest.mark.parametrize("setting", ["WHERRY_ISA=mmx", "WHERRY_THREADS=two", "WHERRY_THREADS=0", "WHERRY_THREADS=5000"])
+def test_a_bad_setting_is_named_in_one_line(command, setting):
+    finished = subprocess.run(["env", setting, *command, "env"], capture_output=True, text=True, timeout=300)
+    name, value = setting.split("=")
+    assert finished.returncode == 1
+    assert re.fullmatch(f"error: .*{name} must be .*, got '{value}'\n", finished.stderr)
+
+
+def test_a_program_can_catch_a_bad_setting(monkeypatch):
+    monkeypatch.setenv("WHERRY_THREADS", "-1")
+    with pytest.raises(ValueError, match="WHERRY_THREADS"):
+        _settings.threads()
 
 
 def test_every_command_is_known_by_its_layer():

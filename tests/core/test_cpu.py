@@ -89,9 +89,9 @@ def test_settings_choose_kernels_and_threads():
     lowest = next(name for name in wy.cpu.instruction_sets() if name != "emulated")
     program = "print(wy.cpu.get_instruction_set(), wy.get_num_threads())"
     assert run_python(program, WHERRY_ISA=lowest, WHERRY_THREADS="3") == f"{lowest} 3"
-    with pytest.raises(AssertionError, match="cannot run the instruction set 'mmx'"):
+    with pytest.raises(AssertionError, match=r"WHERRY_ISA must be one of .*, got 'mmx'"):
         run_python(program, WHERRY_ISA="mmx")
-    with pytest.raises(AssertionError, match="WHERRY_THREADS must be a positive"):
+    with pytest.raises(AssertionError, match="WHERRY_THREADS must be a whole number"):
         run_python(program, WHERRY_THREADS="0")
 
 

@@ -1,19 +1,27 @@
-"""Every environment variable that Wherry reads."""
+"""Every environment variable that the core reads."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from .errors import SettingError
 
-def instruction_set() -> str | None:
+MAX_THREADS = 1024
+
+
+def instruction_set(offered: Sequence[str]) -> str | None:
     """WHERRY_ISA: the CPU kernels to use in place of the best that the machine has."""
-    return os.environ.get("WHERRY_ISA") or None
+    name = os.environ.get("WHERRY_ISA")
+    if name and name not in offered:
+        raise SettingError(f"error: on this machine WHERRY_ISA must be one of {', '.join(offered)}, got {name!r}")
+    return name or None
 
 
 def threads() -> int | None:
     """WHERRY_THREADS: how many threads the kernels use, in place of one for each available core."""
     text = os.environ.get("WHERRY_THREADS")
-    if text and not (text.isdecimal() and int(text) > 0):
-        raise ValueError(f"WHERRY_THREADS must be a positive whole number, got {text!r}")
+    if text and not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
+        raise SettingError(f"error: WHERRY_THREADS must be a whole number from 1 to {MAX_THREADS}, got {text!r}")
     return int(text) if text else None
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 from . import _native, _settings
 from ._cores import available_cores
 from ._op import OPS
+from ._settings import MAX_THREADS
 from .errors import UserError
-
-_MAX_THREADS = 1024
 
 _instruction_set = ""
 _library = 0
@@ -47,8 +46,8 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(count: int) -> None:
-    if not 1 <= count <= _MAX_THREADS:
-        raise ValueError(f"the number of threads must be from 1 to {_MAX_THREADS}, got {count}")
+    if not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, got {count}")
     _native.set_threads(count)
 
 
@@ -76,5 +75,5 @@ def _address(symbol: str) -> int:
     return _native.find_symbol(_library, symbol)
 
 
-set_instruction_set(_settings.instruction_set() or instruction_sets()[-1])
-set_num_threads(_settings.threads() or min(available_cores(), _MAX_THREADS))
+set_instruction_set(_settings.instruction_set(instruction_sets()) or instruction_sets()[-1])
+set_num_threads(_settings.threads() or min(available_cores(), MAX_THREADS))

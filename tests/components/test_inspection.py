@@ -31,6 +31,11 @@ def test_a_module_is_measured_and_left_as_it_was():
     assert not model[1].running_mean.any()
 
 
+def test_the_command_writes_its_page_without_a_warning(classifier, tmp_path):
+    assert run([*WHERRY, "inspect", classifier, "--html", tmp_path / "page.html"]).stderr == ""
+    assert "<svg" in (tmp_path / "page.html").read_text()
+
+
 def test_the_mistakes_are_those_of_predict(classifier):
     results = wherry_suites.load(classifier, precision="fp32", device="cpu").predict(TRAIN)
     wrong = [

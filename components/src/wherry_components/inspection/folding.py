@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pygraphviz
 
+from wherry._drawing import svg
+
 from .recording import Layer, Step, lineage
 
 _MOST_BOXES = 150
@@ -30,5 +32,5 @@ def picture(layer: Layer, layers: dict[str, Layer]) -> str | None:
         graph.add_edges_from(
             (numbers[owners[x]], numbers[owner]) for x in step.sources if owners.get(x, owner) != owner
         )
-    svg: str = graph.draw(format="svg", prog="dot").decode()
-    return svg[svg.index("<svg") :]
+    document = svg(graph)
+    return document[document.index("<svg") :]

@@ -9,7 +9,7 @@ import wherry_suites
 from tests.oracle import assert_close
 from tests.suites.models import KINDS, LANGUAGE, TASK, TEST, TRAIN, gradient_of, start
 from wherry._modes import tracing
-from wherry.autograd.checks import tensors_in
+from wherry._nested import tensors_in
 from wherry_suites import UserError
 from wherry_suites.data.batches import on_device
 from wherry_suites.hardware import Hardware

@@ -16,7 +16,7 @@ from PIL import Image
 import wherry as wy
 import wherry_suites
 from wherry.errors import UserError
-from wherry.files import replacing
+from wherry.files import write_bytes
 from wherry_suites.data.table import listing
 from wherry_suites.zoo import PackedTokens
 from wherry_suites.zoo.resnet import ResNetConfig
@@ -55,8 +55,7 @@ class Explanation:
         return page.render(vars(self), strongest=strongest, largest=largest, picture=encoded)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with replacing(path) as temporary:
-            temporary.write_text(self.html(), encoding="utf-8")
+        write_bytes(path, self.html().encode())
 
 
 def _label_number(task: Any, logits: wy.Tensor, label: str | None) -> int:

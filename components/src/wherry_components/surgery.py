@@ -43,6 +43,18 @@ def freeze(model: nn.Module, pattern: str) -> list[str]:
 
 
 @contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each module has its own mode again."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
 def tap(model: nn.Module, pattern: str, change: Callable[[Any], Any] | None = None) -> Iterator[dict[str, Any]]:
     """Yields a dict that holds each match's latest output. With `change`, the model goes on with `change(output)`."""
     outputs: dict[str, Any] = {}

@@ -3,16 +3,39 @@
 from __future__ import annotations
 
 import itertools
+import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
 
 import wherry as wy
 import wherry_distributed as dist
 from wherry.errors import UserError
+from wherry_distributed import checkpoint
 
 T = TypeVar("T")
 B = TypeVar("B")
+
+_ALIGNMENT = 64  # bytes
+
+
+def _allocator_in_file(folder: Path, sizes: Iterable[int]) -> Callable[..., wy.Tensor]:
+    """With room for tensors of so many bytes."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        os.posix_fallocate(file.fileno(), 0, sum(size + _ALIGNMENT for size in sizes))
+        free: Any = np.memmap(file, np.uint8, "r+")
+
+    def allocate(shape: tuple[int, ...], dtype: wy.dtype) -> wy.Tensor:
+        nonlocal free
+        array = np.ndarray(shape, dtype.numpy, free)
+        free = free[-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT :]
+        return wy.from_numpy(array)
+
+    return allocate
 
 
 class Team:
@@ -51,6 +74,15 @@ class Team:
         for buffer in model.buffers():
             buffer.data = buffer.to(wy.float32 if buffer.is_floating_point() else buffer.dtype, copy=True)
         return pipeline
+
+    def gather(self, part: wy.nn.Module, whole: wy.nn.Module | None, folder: Path) -> None:
+        """Gives `whole` the weights of all ranks' parts. They lie in a temporary file in `folder`, not in memory."""
+        parts = checkpoint.model_parts(part)
+        if whole is None:
+            checkpoint.join_parts(parts, None, self.mesh.group)
+        else:
+            allocate = _allocator_in_file(folder, [tensor.nbytes for tensor in whole.state_dict().values()])
+            whole.load_state_dict(checkpoint.join_parts(parts, allocate, self.mesh.group), assign=True)
 
     def most(self, value: int) -> int:
         """The largest of the ranks' values, by which they come to one decision."""

@@ -12,7 +12,7 @@ import numpy as np
 
 import wherry as wy
 from wherry import nn
-from wherry.autograd.checks import tensors_in
+from wherry._nested import tensors_in
 from wherry.compiler import tracing
 from wherry.compiler.costs import product_flops
 from wherry.nn.integers import IntegerLayer

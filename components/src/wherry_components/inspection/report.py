@@ -16,11 +16,12 @@ import wherry as wy
 import wherry_suites
 from wherry import nn
 from wherry.errors import UserError
-from wherry.files import replacing
+from wherry.files import write_bytes
 from wherry_suites.data.readers import Source
 
 from ..comparison import rows_to_run
 from ..distilling import can_teach
+from ..surgery import evaluating
 from .mistakes import Mistakes
 from .recording import Layer, Step, record
 from .roofline import Roofline
@@ -79,8 +80,7 @@ class Report:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with replacing(path) as temporary:
-            temporary.write_text(self.html(), encoding="utf-8")
+        write_bytes(path, self.html().encode())
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """In the Trace Event format, with the ops end to end and a process for each model."""
@@ -92,19 +92,14 @@ class Report:
                 place = {"ph": "X", "pid": number, "tid": 1, "ts": start * 1e6, "dur": step.seconds * 1e6}
                 details = {"module": step.module, "flops": step.flops, "bytes": step.bytes}
                 events.append(place | {"name": step.name, "args": details})
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps({"traceEvents": events}))
+        write_bytes(path, json.dumps({"traceEvents": events}).encode())
 
 
 def _of_module(module: nn.Module, inputs: tuple[Any, ...]) -> Findings:
     if any(x.is_cuda for x in module.parameters()):
         raise UserError("a model is inspected on the CPU; move it there with .cpu()")
-    modes = [(own, own.training) for own in module.modules()]
-    try:
-        layers = record(module.eval(), lambda: module(*inputs))
-    finally:
-        for own, mode in modes:
-            own.training = mode
+    with evaluating(module):
+        layers = record(module, lambda: module(*inputs))
     shapes = (" x ".join(map(str, x.shape)) for x in inputs if isinstance(x, wy.Tensor))
     return Findings(type(module).__name__, layers, ", ".join(shapes))
 

@@ -116,13 +116,10 @@ def _extreme(x: Tensor, dims: list[int], largest: bool) -> Tensor:
     """Of nothing, it is the dtype's other end."""
     if x.numel():
         return x.amax(dims, True) if largest else x.amin(dims, True)
-    ends = (
-        (-math.inf, math.inf)
-        if x.is_floating_point()
-        else (0, 1)
-        if x.dtype is wy.bool
-        else (wy.iinfo(x.dtype).min, wy.iinfo(x.dtype).max)
-    )
+    if x.is_floating_point():
+        ends = -math.inf, math.inf
+    else:
+        ends = (0, 1) if x.dtype is wy.bool else (wy.iinfo(x.dtype).min, wy.iinfo(x.dtype).max)
     return x.new_full(x.sum(dims, True).shape, ends[not largest])
 
 

@@ -13,6 +13,7 @@ from wherry import nn
 from wherry.compiler.trees import flatten
 from wherry.errors import UserError
 
+from ..surgery import evaluating
 from .writing import files
 from .writing.traces import REJECTIONS, Axes, Sizes, Trace, output_names, trace_at_several_sizes, trial_sizes
 from .writing.translation import Translation
@@ -106,13 +107,8 @@ def write_module(
             raise UserError(f"the example inputs must be tensors, got {type(given).__name__} for {name}")
     if any(x.is_cuda for x in (*inputs.values(), *module.parameters(), *module.buffers())):
         raise UserError("a module is exported from the CPU; call .cpu() on it and on its inputs")
-    modes = {part: part.training for part in module.modules()}
-    try:
-        module.eval()
+    with evaluating(module):
         return write_function(function, inputs, _usual_axes(inputs) if axes is None else axes, path, names=names)
-    finally:
-        for part, training in modes.items():
-            part.training = training
 
 
 class _ByName(nn.Module):

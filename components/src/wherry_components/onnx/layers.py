@@ -32,6 +32,11 @@ class _Window:
             self.after[dim] = total - self.before[dim]
         self.is_plain = self.before == self.after and all(2 * a <= b for a, b in zip(self.before, taps, strict=True))
 
+    @property
+    def widths(self) -> list[int]:
+        """As `F.pad` takes them."""
+        return [width for pair in zip(self.before[::-1], self.after[::-1], strict=True) for width in pair]
+
     def function(self, name: str) -> Any:
         return getattr(F, f"{name}{self.dims}d")
 
@@ -39,8 +44,7 @@ class _Window:
         """The input, and the padding that is left to the layer."""
         if self.is_plain:
             return x, self.before
-        widths = [width for pair in zip(self.before[::-1], self.after[::-1], strict=True) for width in pair]
-        return F.pad(x, widths, value=value), [0] * self.dims
+        return F.pad(x, self.widths, value=value), [0] * self.dims
 
 
 @operator
@@ -63,9 +67,7 @@ def ConvTranspose(
     whole = window.function("conv_transpose")(
         x, weight, bias, window.strides, 0, output_padding or 0, group, window.dilations
     )
-    return F.pad(
-        whole, [-width for pair in zip(window.before[::-1], window.after[::-1], strict=True) for width in pair]
-    )
+    return F.pad(whole, [-width for width in window.widths])
 
 
 @operator

@@ -61,7 +61,7 @@ def EyeLike(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 @operator
 def OneHot(indices: Tensor, depth: Known, values: Tensor, *, axis: int = -1) -> Tensor:
     count, indices = int(np.ravel(depth)[0]), indices.long()[..., None]
-    chosen = wy.where(indices < 0, indices + count, indices) == wy.arange(count, device=indices.device)
+    chosen = _from_the_start(indices, count) == wy.arange(count, device=indices.device)
     return wy.where(chosen, values[1], values[0]).movedim(-1, axis)
 
 

@@ -7,21 +7,18 @@ from typing import Any
 
 from .. import _native
 from .._modes import enable_grad, is_grad_enabled
+from .._nested import listed
 from .._tensor import Tensor, method
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
 
-def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
-
-
 def _run(
     outputs: Tensors, given: Gradients, inputs: list[Tensor], retain_graph: bool | None, create_graph: bool
 ) -> list[Tensor | None]:
-    roots = _listed(outputs)
-    gradients: list[Any] = [None] * len(roots) if given is None else _listed(given)
+    roots = listed(outputs)
+    gradients: list[Any] = [None] * len(roots) if given is None else listed(given)
     if len(gradients) != len(roots):
         raise RuntimeError(f"backward: got {len(roots)} outputs and {len(gradients)} gradients")
     for index, (root, gradient) in enumerate(zip(roots, gradients, strict=True)):
@@ -51,7 +48,7 @@ def backward(
     if inputs is None:
         _run(tensors, grad_tensors, [], retain_graph, create_graph)
         return
-    targets = list(dict.fromkeys(_listed(inputs)))
+    targets = list(dict.fromkeys(listed(inputs)))
     for target, gradient in zip(
         targets, grad(tensors, targets, grad_tensors, retain_graph, create_graph, allow_unused=True), strict=True
     ):
@@ -73,7 +70,7 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` for `inputs`. No `.grad` changes."""
-    targets = _listed(inputs)
+    targets = listed(inputs)
     if not targets or not only_inputs:
         raise ValueError("grad: needs at least one input, and only_inputs must be True")
     gradients = _run(outputs, grad_outputs, targets, retain_graph, create_graph)

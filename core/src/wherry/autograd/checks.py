@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .. import _native
 from .._modes import tracing
+from .._nested import tensors_in
 from .._op import Op
 from .._tensor import Tensor
 from ._engine import grad
@@ -14,14 +15,6 @@ from ._engine import grad
 
 class GradcheckError(RuntimeError):
     """A gradient differs from its finite differences."""
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
 
 
 def _variables(inputs: Any) -> tuple[tuple[Any, ...], list[Tensor]]:

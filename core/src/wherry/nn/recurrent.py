@@ -7,6 +7,7 @@ from typing import Any
 from .._creation import arange
 from .._dtypes import DeviceLike
 from .._dtypes import dtype as DType
+from .._nested import listed
 from .._ops.joins import cat, stack
 from .._ops.recurrent import GATES, recur
 from .._tensor import Tensor
@@ -44,9 +45,7 @@ class _Recurrent(Module):
         count = 1 + (self.mode == "LSTM")
         if given is None:
             return [next(self.parameters()).new_zeros(shape)] * count
-        states = [
-            state if batched else state.unsqueeze(-2) for state in ([given] if isinstance(given, Tensor) else given)
-        ]
+        states = [state if batched else state.unsqueeze(-2) for state in listed(given)]
         if len(states) != count or any(state.shape != shape for state in states):
             raise RuntimeError(
                 f"{type(self).__name__}: needs {count} states of shape {shape}, got {[tuple(s.shape) for s in states]}"

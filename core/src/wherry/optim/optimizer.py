@@ -10,6 +10,7 @@ from typing import Any
 from .._creation import empty_like
 from .._modes import enable_grad, no_grad
 from .._native import observer
+from .._nested import listed
 from .._tensor import Tensor
 
 Group = dict[str, Any]
@@ -32,8 +33,7 @@ class Optimizer:
             self.add_param_group(group)
 
     def add_param_group(self, param_group: Group) -> None:
-        given = param_group["params"]
-        parameters = [given] if isinstance(given, Tensor) else list(given)
+        parameters = listed(param_group["params"])
         known = {id(parameter) for group in self.param_groups for parameter in group["params"]}
         for parameter in parameters:
             if not isinstance(parameter, Tensor):

@@ -7,10 +7,10 @@ from typing import Any
 
 from .. import _native
 from .._modes import enable_grad, is_grad_enabled, no_grad, tracing
+from .._nested import tensors_in
 from .._op import Layouts, Op, Opaque, op
 from .._ops.random import generator_states, restore_generators
 from .._tensor import Tensor
-from ..autograd.checks import tensors_in
 
 
 @op(name="checkpoint", differentiable=1 << 30)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
-import os
 import re
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,8 +17,9 @@ import numpy as np
 import wherry as wy
 from wherry import nn
 from wherry.errors import UserError
+from wherry.files import json_bytes
 from wherry.nn.integers import IntegerMatrix
-from wherry_distributed import all_gather_object, checkpoint
+from wherry_distributed import all_gather_object
 
 from ..data.batches import Indices, Tensors, on_device, within_budget
 from ..data.columns import Columns
@@ -34,7 +33,7 @@ from ..training.trainer import Objective
 from ..zoo import Pretrained, adaptation, family_of, quantized
 from ..zoo.config import Config
 from ..zoo.peft import write_adapter
-from ..zoo.pretrained import json_bytes, write_model
+from ..zoo.pretrained import write_model
 
 T = TypeVar("T")
 
@@ -263,26 +262,14 @@ class Task(Objective, ABC):
         team.by_first(lambda: whole.write(folder))
 
     def _joined(self, folder: Path) -> Self:
-        """On the first rank, this task with the whole model. Its weights lie in a temporary file, not in memory."""
-        team, parts, whole = self.hardware.team, checkpoint.model_parts(self.model), copy.copy(self)
+        """On the first rank, this task with the whole model."""
+        team, whole = self.hardware.team, copy.copy(self)
         whole._rounded = list({name for names in all_gather_object(self._rounded, team.mesh.group) for name in names})
-        if not team.is_first:
-            checkpoint.join_parts(parts, None, team.mesh.group)
-            return self
-        with nn.init.skipped():
-            whole.model = self.build()
-            whole._choose_trained(self._job, wy.Generator())
-        with tempfile.TemporaryFile(dir=folder) as file:
-            os.posix_fallocate(file.fileno(), 0, sum(x.nbytes + 64 for x in whole.model.state_dict().values()))
-            free = np.memmap(file, np.uint8, "r+")
-
-        def allocate(shape: tuple[int, ...], dtype: wy.dtype) -> wy.Tensor:
-            nonlocal free
-            array = np.ndarray(shape, dtype.numpy, free)
-            free = free[-(-array.nbytes // 64) * 64 :]  # type: ignore[assignment]
-            return wy.from_numpy(array)
-
-        whole.model.load_state_dict(checkpoint.join_parts(parts, allocate, team.mesh.group), assign=True)
+        if team.is_first:
+            with nn.init.skipped():
+                whole.model = self.build()
+                whole._choose_trained(self._job, wy.Generator())
+        team.gather(self.model, whole.model if team.is_first else None, folder)
         return whole
 
     def write(self, folder: Path, integers: Mapping[str, IntegerMatrix] | None = None) -> None:

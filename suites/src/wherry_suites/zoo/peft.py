@@ -8,10 +8,11 @@ from pathlib import Path
 
 import wherry as wy
 from wherry import nn
+from wherry.files import json_bytes
 
 from .adaptation import adapted
 from .family import Family
-from .pretrained import json_bytes, write_model
+from .pretrained import write_model
 
 
 def write_adapter(

@@ -14,9 +14,9 @@ from tokenizers.normalizers import BertNormalizer
 
 import wherry as wy
 from wherry.errors import UserError
-from wherry.files import map_safetensors, replacing, write_safetensors
+from wherry.files import json_bytes, map_safetensors, write_bytes, write_safetensors
 
-from . import quantized
+from . import hub, quantized
 from .config import Config
 
 _NORMALISER_OPTIONS = {
@@ -46,7 +46,7 @@ class Pretrained:
     def file(self, filename: str) -> Path | None:
         if self.folder:
             return self.folder / filename if (self.folder / filename).is_file() else None
-        path = _from_hub(self.name, filename, self._revision)
+        path = hub.fetch(self.name, filename, self._revision)
         if path and not self._revision:  # the model may have changed on the hub since its config was cached
             self._revision = path.parent.name
         return path
@@ -140,10 +140,6 @@ class Pretrained:
         return files | {"tokenizer_config.json": json_bytes(self.json("tokenizer_config.json") | options)}
 
 
-def json_bytes(content: Any) -> bytes:
-    return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
-
-
 def write_model(folder: Path, weights_file: str, weights: dict[str, wy.Tensor], files: dict[str, bytes]) -> None:
     """The files go in order after the weights. With the config last, a folder that has one is whole."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -151,40 +147,4 @@ def write_model(folder: Path, weights_file: str, weights: dict[str, wy.Tensor], 
     write_safetensors(folder / weights_file, arrays, {"format": "pt"})
     for filename, content in files.items():
         (folder / filename).parent.mkdir(exist_ok=True)
-        with replacing(folder / filename) as temporary:
-            temporary.write_bytes(content)
-
-
-def _from_hub(name: str, filename: str, revision: str | None) -> Path | None:
-    """A cached file is used without asking the hub, so a job starts at once and also offline."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or it tells the hub what else is installed and running
-    import huggingface_hub as hub
-    from huggingface_hub import errors
-
-    try:
-        cached = hub.try_to_load_from_cache(name, filename, revision=revision)
-        if cached is not None:
-            return Path(cached) if isinstance(cached, str) else None
-        return Path(hub.hf_hub_download(name, filename, revision=revision))
-    except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
-        cause = error.__cause__ or error
-        status = getattr(getattr(cause, "response", None), "status_code", None)
-        if isinstance(error, errors.RevisionNotFoundError):
-            raise UserError(f"the hub no longer has the cached version of {name}; run `hf download {name}`") from None
-        if filename != "config.json" and (status == 404 or hub.is_offline_mode()):
-            return None
-        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-            raise UserError(
-                f"{name} is neither a folder nor a model that the hub gives out; check the spelling, "
-                "and for a private or gated model run `hf auth login`"
-            ) from None
-        reason = (
-            "it is switched off by HF_HUB_OFFLINE" if hub.is_offline_mode() else str(cause).strip().partition("\n")[0]
-        )
-        raise UserError(
-            f"{name} is no folder, its {filename} is not cached, and the hub cannot be reached: {reason}"
-        ) from None
-    except OSError:
-        raise
-    except Exception as error:  # its HTTP client's, when a download breaks off
-        raise UserError(f"the download of {filename} of {name} failed ({error}); run the command again") from None
+        write_bytes(folder / filename, content)

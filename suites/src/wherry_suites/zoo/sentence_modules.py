@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple, Self
 
 from wherry.errors import UserError
+from wherry.files import json_bytes
 
 from ..data.table import listing
 from .config import Config
-from .pretrained import Pretrained, json_bytes
+from .pretrained import Pretrained
 
 _MODES = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 

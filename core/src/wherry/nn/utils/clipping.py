@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._creation import tensor
 from ..._modes import no_grad
+from ..._nested import listed
 from ..._ops.joins import stack
 from ..._ops.optimizers import total_norm
 from ..._tensor import Tensor
@@ -15,18 +16,14 @@ from ..._tensor import Tensor
 Tensors = Tensor | Iterable[Tensor]
 
 
-def _listed(tensors: Tensors) -> list[Tensor]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
-
-
 def _gradients(parameters: Tensors) -> list[Tensor]:
-    return [parameter.grad for parameter in _listed(parameters) if parameter.grad is not None]
+    return [parameter.grad for parameter in listed(parameters) if parameter.grad is not None]
 
 
 @no_grad()
 def get_total_norm(tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False) -> Any:
     """The norm of all elements together."""
-    tensors, norm_type = _listed(tensors), float(norm_type)
+    tensors, norm_type = listed(tensors), float(norm_type)
     if not tensors:
         return tensor(0.0)
     if norm_type == 2:
@@ -49,7 +46,7 @@ def clipping_scale(norm: Tensor, max_norm: float) -> Any:
 def clip_grad_norm_(
     parameters: Tensors, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> Any:
-    parameters = _listed(parameters)
+    parameters = listed(parameters)
     gradients = _gradients(parameters)
     # A parameter with a placement is a part of a model that several ranks hold, and the norm is that of the whole.
     placement = vars(parameters[0]).get("placement") if parameters else None

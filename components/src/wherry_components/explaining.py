@@ -143,7 +143,7 @@ def explain(
     needed = {"text-classification": "text", "image-classification": "image"}.get(task.name)
     if not needed:
         raise UserError(f"{task.pretrained.name} is a model for {task.name}; explain takes text and image classifiers")
-    if {"text": text is not None, "image": image is not None} != {"text": False, "image": False} | {needed: True}:
+    if [name for name, given in (("text", text), ("image", image)) if given is not None] != [needed]:
         raise UserError(f"{task.pretrained.name} is a model for {task.name}, so give --{needed}, and only that")
     convolves = isinstance(task.config, ResNetConfig)
     if method == "grad-cam" and not convolves:

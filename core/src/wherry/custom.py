@@ -31,9 +31,8 @@ def _declare(function: Function, rule: Function, derivatives: dict[str, Function
     parameters = [
         Parameter(name, Role.OPERAND, default) for name, default in zip(names, defaults[-len(names) :], strict=True)
     ]
-    declared = Op(
-        f"{function.__name__}.{next(_numbers)}", rule, parameters
-    )  # the number lets a notebook declare it again
+    # The number lets a notebook declare it again.
+    declared = Op(f"{function.__name__}.{next(_numbers)}", rule, parameters)
     declared.__doc__ = function.__doc__
     declared.derive(**derivatives)
     return declared

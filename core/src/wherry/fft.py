@@ -42,9 +42,8 @@ def fourier(input: Layout, kind: str, n: int, dim: int, norm: str) -> Plan:
 
 @fourier.derivative("input")
 def _(grad: Tensor, input_layout: Layout, kind: str, n: int, dim: int, norm: str) -> Any:
-    result = fourier(grad, {"ifft": "fft", "irfft": "rfft"}.get(kind, "ifft"), n, dim, _ADJOINT_NORMS[norm]).movedim(
-        dim, -1
-    )
+    adjoint = {"ifft": "fft", "irfft": "rfft"}.get(kind, "ifft")
+    result = fourier(grad, adjoint, n, dim, _ADJOINT_NORMS[norm]).movedim(dim, -1)
     if kind == "irfft":  # all but the real frequencies stand for their mirror images too
         result = result + pad_with(result[..., 1 : (n + 1) // 2], 0, (1, 1 - n % 2))
     return pad_with(result, 0, (0, input_layout.shape[dim] - result.shape[-1])).movedim(-1, dim)

@@ -137,9 +137,8 @@ def evaluate(
     image_column: ImageColumn = None,
 ) -> None:
     """Score a model on labelled data, as one JSON object."""
-    _print(
-        inference.load(model, precision=precision, device=device, together=True).evaluate(data, **_columns(locals()))
-    )
+    predictor = inference.load(model, precision=precision, device=device, together=True)
+    _print(predictor.evaluate(data, **_columns(locals())))
 
 
 def predict(
@@ -174,11 +173,9 @@ def generate(
     """Print a language model's new text as it is made."""
     sampling = {name: value for name, value in locals().items() if hasattr(Sampling, name)}
     Sampling.of(sampling)  # a mistake is named before the model loads
-    for piece in inference.load(model, precision=precision, device=device).generate_stream(
-        prompt, chat=chat, **sampling
-    ):
-        sys.stdout.write(piece)
-        sys.stdout.flush()
+    predictor = inference.load(model, precision=precision, device=device)
+    for piece in predictor.generate_stream(prompt, chat=chat, **sampling):
+        print(piece, end="", flush=True)
     print()
 
 

@@ -120,10 +120,8 @@ def _of_folder(name: str | os.PathLike[str], data: Source | None) -> Findings:
     findings = Findings(os.fspath(name), layers, size, [loss for loss in losses if loss is not None])
     if data is not None:
         examples = task.read(data, {}, labelled=True)
-        findings.scores, findings.mistakes = (
-            task.score(examples),
-            Mistakes.of(task, examples) if can_teach(task) else None,
-        )
+        findings.scores = task.score(examples)
+        findings.mistakes = Mistakes.of(task, examples) if can_teach(task) else None
     return findings
 
 

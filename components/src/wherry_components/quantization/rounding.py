@@ -36,9 +36,8 @@ def _grid(matrix: wy.Tensor, bits: int, groups: int) -> tuple[Any, Any]:
     """Scales and offsets, as [rows, groups, 1]."""
     values = matrix.unflatten(1, (groups, -1))
     if bits == 8:  # each of a quad's four codes may be rounded up by a half
-        return (_quad_loads(matrix).unflatten(1, (groups, -1)).amax(2, True) / (QUAD_LIMIT - 2.5)).clamp_min(
-            _TINY
-        ), None
+        loads = _quad_loads(matrix).unflatten(1, (groups, -1)).amax(2, True)
+        return (loads / (QUAD_LIMIT - 2.5)).clamp_min(_TINY), None
     low, high, best = values.amin(2, True), values.amax(2, True), None
     for share in _NARROWINGS:
         scales = ((high - low) * (share / 15)).clamp_min(_TINY)

@@ -63,10 +63,8 @@ def gradcheck(
                 values[element] = nudged
                 ends.append(evaluate().detach())
             values[element] = value
-            numerical, analytical = (
-                (ends[0] - ends[1]) / (2 * eps),
-                stack([row[number].reshape(-1)[element] for row in rows]),
-            )
+            numerical = (ends[0] - ends[1]) / (2 * eps)
+            analytical = stack([row[number].reshape(-1)[element] for row in rows])
             if not analytical.to(numerical.dtype).allclose(numerical, rtol, atol):
                 if not raise_exception:
                     return False

@@ -41,12 +41,10 @@ class MultiheadAttention(Module):
         if num_heads < 1 or embed_dim % num_heads:
             raise ValueError(f"MultiheadAttention: {num_heads} heads must divide an embed_dim of {embed_dim}")
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
-        self.kdim, self.vdim, self.dropout, self.batch_first = (
-            kdim or embed_dim,
-            vdim or embed_dim,
-            dropout,
-            batch_first,
-        )
+        self.kdim = kdim or embed_dim
+        self.vdim = vdim or embed_dim
+        self.dropout = dropout
+        self.batch_first = batch_first
         joint = self.kdim == self.vdim == embed_dim
         self.register_parameter(
             "in_proj_weight", new_parameter((3 * embed_dim, embed_dim), device, dtype) if joint else None

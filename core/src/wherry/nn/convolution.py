@@ -39,12 +39,10 @@ class _Convolution(Module):
             raise ValueError(f"{groups} groups must divide both {in_channels} and {out_channels} channels")
         if padding_mode not in (("zeros",) if self._transposed else ("zeros", "reflect", "replicate", "circular")):
             raise ValueError(f"{type(self).__name__} has no padding_mode {padding_mode!r}")
-        self.in_channels, self.out_channels, self.groups, self.padding_mode = (
-            in_channels,
-            out_channels,
-            groups,
-            padding_mode,
-        )
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.groups = groups
+        self.padding_mode = padding_mode
         self.kernel_size, self.stride, self.dilation = (
             each(value, self._dims) for value in (kernel_size, stride, dilation)
         )
@@ -60,10 +58,8 @@ class _Convolution(Module):
     def forward(self, input: Tensor) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            input, padding = (
-                F.pad(input, padding_widths(padding, self.kernel_size, self.stride, self.dilation), self.padding_mode),
-                0,
-            )
+            widths = padding_widths(padding, self.kernel_size, self.stride, self.dilation)
+            input, padding = F.pad(input, widths, self.padding_mode), 0
         return (F.conv1d, F.conv2d)[self._dims - 1](
             input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
         )

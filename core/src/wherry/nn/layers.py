@@ -1,4 +1,4 @@
-"""Linear maps, embeddings and reshaping."""
+"""Linear maps, embeddings and PReLU, and how a layer makes its parameters."""
 
 from __future__ import annotations
 

@@ -119,12 +119,10 @@ class _Stack(_Recurrent):
         dtype: DType | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
-        self.num_layers, self.batch_first, self.dropout, self.bidirectional = (
-            num_layers,
-            batch_first,
-            dropout,
-            bidirectional,
-        )
+        self.num_layers = num_layers
+        self.batch_first = batch_first
+        self.dropout = dropout
+        self.bidirectional = bidirectional
         self._directions = ["", "_reverse"][: 1 + bidirectional]
         for layer in range(num_layers):
             for direction in self._directions:

@@ -225,12 +225,8 @@ class CausalLM(Task):
         if labelled:
             return self._encode(_Fields.read(source, columns, before or None))
         table = read_table(source, expected_names([TEXT, PROMPT], columns, before), "prompt")
-        role = (
-            PROMPT
-            if "prompt" in (columns or before or ()) or (not columns and table.matching(PROMPT.usual_names))
-            else TEXT
-        )
-        role = role._replace(usual_names=PROMPT.usual_names | TEXT.usual_names)
+        prompted = "prompt" in (columns or before or ()) or (not columns and table.matching(PROMPT.usual_names))
+        role = (PROMPT if prompted else TEXT)._replace(usual_names=PROMPT.usual_names | TEXT.usual_names)
         column = find_columns(table, [role], columns, before)[role.name] if table.first() else ""
         prompts = RaggedWriter.of(self._prompt(row, column) for row in table)
         return Examples({"ids": prompts}, prompts.lengths + Sampling.max_new_tokens)

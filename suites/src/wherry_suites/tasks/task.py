@@ -201,9 +201,8 @@ class Task(Objective, ABC):
             raise UserError(f"--freeze-layers {job.freeze_layers} leaves nothing to train")
         new = ", ".join(dict.fromkeys(name.partition(".")[0] for name in self.new_weights))
         self.summary = f"{self.pretrained.name}, {count / 1e6:.1f}M parameters"
-        self.summary += (f" (new: {new})" if new else "") + (
-            f", {trained / 1e6:.2f}M trained" if trained != count else ""
-        )
+        self.summary += f" (new: {new})" if new else ""
+        self.summary += f", {trained / 1e6:.2f}M trained" if trained != count else ""
         self._place()
 
     def unload(self) -> None:

@@ -31,15 +31,12 @@ class SentenceModules(NamedTuple):
             raise UserError(
                 f"{pretrained.name} has the modules {listing(paths)}; only Pooling and Normalize can follow"
             )
-        pooling, options = (
-            pretrained.json(f"{paths['Pooling']}/config.json"),
-            Config(pretrained.json("sentence_bert_config.json")),
-        )
+        pooling = pretrained.json(f"{paths['Pooling']}/config.json")
+        options = Config(pretrained.json("sentence_bert_config.json"))
         modes = "+".join(_MODES.get(key, key) for key, on in pooling.items() if key.startswith("pooling_mode_") and on)
         mode = Config(pooling).choice("pooling_mode", modes or "mean", _MODES.values())
-        length = options.values.get("max_seq_length") or pretrained.json("tokenizer_config.json").get(
-            "model_max_length"
-        )
+        length = options.values.get("max_seq_length")
+        length = length or pretrained.json("tokenizer_config.json").get("model_max_length")
         return cls(mode, "Normalize" in paths, length and int(length), options.flag("do_lower_case", False))
 
     def files(self, width: int, max_length: int) -> dict[str, bytes]:

@@ -106,11 +106,9 @@ def attention(
     k = key.reshape(rows, keys, key_heads, size).permute(0, 2, 3, 1)
     v = value.reshape(rows, keys, key_heads, size).permute(0, 2, 1, 3)
     if shares := heads != key_heads:
-        q, k, v = (
-            q.reshape(rows, key_heads, heads // key_heads, queries, size),
-            g.Unsqueeze(k, [2]),
-            g.Unsqueeze(v, [2]),
-        )
+        q = q.reshape(rows, key_heads, heads // key_heads, queries, size)
+        k = g.Unsqueeze(k, [2])
+        v = g.Unsqueeze(v, [2])
     scores, seen = g.MatMul(q, k) * scale, []
     if g.key_mask:
         seen.append(g.Unsqueeze(g.key_mask.to(wy.bool), list(range(1, 3 + shares))))

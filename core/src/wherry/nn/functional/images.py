@@ -172,10 +172,8 @@ def _avg_pool(dims: int) -> Any:
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> Tensor:
-        images, (taps, sliding) = (
-            _as_images("avg_pool", input, dims),
-            _pooling_window(dims, kernel_size, stride, padding, 1),
-        )
+        images = _as_images("avg_pool", input, dims)
+        taps, sliding = _pooling_window(dims, kernel_size, stride, padding, 1)
         sizes = output_sizes("avg_pool", images.shape, taps, sliding, ceil_mode)
         axes = zip(images.shape[2:], sizes, taps, sliding.stride, sliding.padding, strict=True)
         return _resampled(images, [("average", *axis, count_include_pad) for axis in axes], input, dims)

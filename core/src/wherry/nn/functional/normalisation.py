@@ -15,17 +15,9 @@ from ..._tensor import Tensor
 from .activations import dropout_seed
 
 __all__ = [
-    "add_layer_norm",
-    "add_rms_norm",
-    "batch_norm",
-    "cosine_similarity",
-    "group_norm",
-    "instance_norm",
-    "layer_norm",
-    "normalize",
-    "pairwise_distance",
-    "rms_norm",
-]
+    "add_layer_norm", "add_rms_norm", "batch_norm", "cosine_similarity", "group_norm", "instance_norm", "layer_norm",
+    "normalize", "pairwise_distance", "rms_norm",
+]  # fmt: skip
 
 
 def _over_last(

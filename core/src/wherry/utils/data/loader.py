@@ -66,14 +66,10 @@ class DataLoader(Generic[T]):
             )
         if min(num_workers, timeout) < 0:
             raise ValueError("DataLoader: num_workers and timeout cannot be negative")
-        if sampler is None:
-            sampler = (
-                dataset
-                if self._streams
-                else RandomSampler(dataset, generator=generator)
-                if shuffle
-                else SequentialSampler(dataset)
-            )
+        if self._streams:
+            sampler = dataset
+        elif sampler is None:
+            sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
         if batch_sampler is None and batch_size is not None:
             batch_sampler = BatchSampler(sampler, batch_size, drop_last)
         self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
@@ -107,9 +103,8 @@ class DataLoader(Generic[T]):
             yield self.collate_fn(item) if self._streams else self._fetch(item)
 
     def __iter__(self) -> Iterator[Any]:
-        seed = int(
-            randint(2**62, (), generator=self.generator)
-        )  # also without workers, so they do not change the order
+        # Drawn also without workers, so that they do not change the order.
+        seed = int(randint(2**62, (), generator=self.generator))
         batches = self._from_workers(seed) if self.num_workers else self._batches()
         return (_pinned(batch) for batch in batches) if self.pin_memory and cuda.is_available() else batches
 
@@ -120,11 +115,8 @@ class DataLoader(Generic[T]):
         with ExitStack() as cleanup:
             workers = []
             for number in range(self.num_workers):
-                workers.append(
-                    Worker(
-                        WorkerInfo(number, self.num_workers, seed + number, self.dataset), fetch, self.worker_init_fn
-                    )
-                )
+                info = WorkerInfo(number, self.num_workers, seed + number, self.dataset)
+                workers.append(Worker(info, fetch, self.worker_init_fn))
                 cleanup.callback(workers[-1].stop)
             waiting: deque[Worker] = deque()
 

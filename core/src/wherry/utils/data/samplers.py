@@ -37,12 +37,10 @@ class RandomSampler(Sampler[int]):
         num_samples: int | None = None,
         generator: Generator | None = None,
     ) -> None:
-        self.data_source, self.replacement, self.generator, self._count = (
-            data_source,
-            replacement,
-            generator,
-            num_samples,
-        )
+        self.data_source = data_source
+        self.replacement = replacement
+        self.generator = generator
+        self._count = num_samples
         if len(self) < 1 or not len(data_source):
             raise ValueError("RandomSampler: there are no samples to draw")
 
@@ -72,12 +70,10 @@ class WeightedRandomSampler(Sampler[int]):
     def __init__(
         self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None
     ) -> None:
-        self.weights, self.num_samples, self.replacement, self.generator = (
-            as_tensor(weights, float64),
-            num_samples,
-            replacement,
-            generator,
-        )
+        self.weights = as_tensor(weights, float64)
+        self.num_samples = num_samples
+        self.replacement = replacement
+        self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.weights.multinomial(self.num_samples, self.replacement, generator=self.generator).tolist())

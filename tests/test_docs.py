@@ -1,5 +1,6 @@
 """Every command and example in the manual runs, as a reader who began with the README would run it."""
 
+import itertools
 import json
 import os
 import re
@@ -8,15 +9,19 @@ import socket
 import subprocess
 import sys
 import time
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
+import typer
 from PIL import Image
 
 from tools import generate
+from wherry_platform import commands as platform_commands
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", ROOT / "examples/README.md"]
+PAGES += sorted((ROOT / "docs").glob("*.md"))
 MANUAL = [page for page in PAGES if not page.name.startswith("platform")]  # tests/platform has a server for those
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
 
@@ -34,6 +39,14 @@ def run_commands(code, folder):
 
 
 @pytest.fixture(scope="module")
+def commands():
+    app = typer.Typer()
+    for command in entry_points(group="wherry.commands"):
+        app.command(command.name)(command.load())
+    return typer.main.get_command(app).commands
+
+
+@pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
     (folder / "examples").symlink_to(ROOT / "examples")
@@ -42,7 +55,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for link, anchor in re.findall(r"\]\(([^):#]*)(?:#([\w-]+))?\)", page.read_text()):
         target = page.parent / link if link else page
@@ -52,7 +65,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_quoted_commands_and_their_options_exist(page, commands):
+    """Also those in running text, and those that need a platform's server."""
+    for quoted in re.findall(r"(?m)(?:^|`|\$[ (])wherry ([a-z][^`)\n]*)", page.read_text().replace("\\\n", "")):
+        name, *words = quoted.split()
+        command = commands[name]
+        if name == "platform" and words:
+            command = typer.main.get_command(platform_commands.app).commands[words[0]]
+        if name == "launch":  # the rest is the program's
+            words = itertools.takewhile(lambda word: word != "-m" and not word.endswith(".py"), words)
+        options = {"--help"}.union(*(parameter.opts + parameter.secondary_opts for parameter in command.params))
+        assert {word for word in words if re.fullmatch(r"--?[a-z-]+", word)} <= options, quoted
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_run(page, folder):
     for language, code in blocks(page):
         if name := re.match(r"# (\w+\.\w+)\n", code):  # a file, for a command further down
@@ -62,7 +89,7 @@ def test_examples_run(page, folder):
             subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
         elif language == "sh":
             run_commands(code, folder)
-        elif not code.startswith("$ wherry serve"):
+        elif language != "mermaid" and not code.startswith("$ wherry serve"):
             assert language == "text" and not re.search(r"(?m)^(\$|wherry|import|from) ", code), "this would not run"
 
 

@@ -93,6 +93,8 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path, name):
     [
         ("a\u200bb", "utf-8"),
         ("Où est ma carte, je suis très déçu", "cp1252"),
+        ("Le colis n'est pas arrivé à temps. Problème de connexion", "cp1252"),
+        ("my card is late, ask Søren or señor Muñoz", "cp1252"),
         ("Gdzie jest moja karta płatnicza? Proszę", "cp1250"),
         ("Привет, как дела сегодня", "cp1251"),
         ("こんにちは、元気ですか", "cp932"),
@@ -108,6 +110,13 @@ def test_tables_in_python_give_the_same_rows_and_name_a_gap(kind):
     assert (texts(table, "text"), texts(table, "label")) == (TEXTS, LABELS)
     with pytest.raises(UserError, match="row 3, column 'label': the field is missing"):
         texts(read_table(kind([*RECORDS[:2], {"text": "a"}])), "label")
+
+
+def test_a_fence_of_markdown_is_text_unless_it_closes_one_around_the_table(tmp_path):
+    assert read(tmp_path, 'text,label\n"```\ncode\n```",a\n```,b\n')[0] == ["```\ncode\n```", "```"]
+    (tmp_path / "texts.csv").write_text("```\ntext\nmy card\n```\n")
+    with pytest.raises(UserError, match="line 4: the table is inside a Markdown code block"):
+        list(read_table(tmp_path / "texts.csv", ["text"]))
 
 
 def test_a_pipe_can_be_read(tmp_path):
@@ -227,6 +236,11 @@ def test_columns_are_found(tmp_path, header, given, expected):
         ('{"text": "a", "label": "b"}\n{"text": ', "line 2, column 9: not valid JSON"),
         ('{"text": "a", "label": "b"}\n3', "line 2: expected an object"),
         (("text;label\n" + "Où est ma carte;a\n" * 5).encode("cp1252"), "could be in Windows-125. or in Windows-125."),
+        *(
+            (f"text;label\nmy card is late;a\nask {name} about it;b\n".encode("cp1250"), "could be in .*1250")
+            for name in ("Dvořák", "Győr", "Kovač", "Wrocław", "Timişoara")
+        ),
+        ("Here it is:\n```csv\ntext,label\na,b\n```\n", "line 5: the table is inside a Markdown code block"),
         (b"PK\x03\x04\x14\x00\x06\x00" + bytes(range(256)), "is not text"),
     ],
 )

@@ -20,6 +20,7 @@ _UNQUOTED_FIELD = re.compile(
     r'(?<![^\t])(?! *"(?:[^"\t]|"")*+"(?:\t|$)) *"[^\t\n]*'
 )  # that starts with a quotation mark
 _TITLE_ROWS = 10
+_FENCE = "```"
 _LONGEST_FIELD = 2**31 - 1
 
 
@@ -73,9 +74,15 @@ def below_header(source: str, records: Callable[[], Records], above: int, cure: 
     _, header = next(itertools.islice(records(), above, None), (0, []))
     names = [str(name).strip() for name in header]
     repeats = [header, [f"\ufeff{header[0]}", *header[1:]]] if len(header) > 1 else []  # in joined files
+    is_fenced = any(str(field).startswith(_FENCE) for _, row in itertools.islice(records(), above + 1) for field in row)
 
     def body() -> Records:
         for line, fields in itertools.islice(records(), above + 1, None):
+            if is_fenced and [str(field).strip() for field in fields] == [_FENCE]:
+                raise UserError(
+                    f"{source}, {unit} {line}: the table is inside a Markdown code block; "
+                    f"remove the two lines with {_FENCE}, and whatever is outside them"
+                )
             if len(fields) > len(names):
                 raise UserError(
                     f"{source}, {unit} {line}: there are {len(fields)} fields but {len(names)} columns; {cure}"

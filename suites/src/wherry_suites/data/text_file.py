@@ -20,8 +20,17 @@ import chardet
 from wherry.errors import UserError
 
 _ENCODINGS = "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp932 cp949 gb18030".split()  # Unicode, and Windows' own
+_WESTERN_ACCENTS = "fr es it pt da no sv".split()  # languages whose own letters Windows-1250 reads as others
 _SAMPLE = 1 << 20
 _CURE = "save it as CSV or JSON Lines in UTF-8"
+
+
+def _has_central_european_words(sample: bytes) -> bool:
+    """Judges only the words that the two code pages read differently, as English around them favours the Western."""
+    words = dict.fromkeys(re.findall(rb"[A-Za-z\x80-\xff]{3,}", sample))
+    disputed = b" ".join(word for word in words if word.decode("cp1252", "replace") != word.decode("cp1250", "replace"))
+    guess = disputed and chardet.detect(disputed, include_encodings=["cp1252", "cp1250"])["encoding"]
+    return guess == "Windows-1250"
 
 
 class TextFile:
@@ -84,7 +93,10 @@ class TextFile:
         if 2 * as_utf8.count("\ufffd") <= len(as_utf8):
             return "utf-8"  # perhaps with some damage, which is reported later
         rivals = [str(guess["encoding"]) for guess in guesses if 2 * guess["confidence"] > guesses[0]["confidence"]]
-        if encoding != "Windows-1252" and len({sample.decode(rival, "replace") for rival in rivals}) > 1:
+        if encoding == "Windows-1252":  # by far the commonest, so it takes more than a close call to doubt it
+            is_open = "Windows-1250" in rivals and guesses[0]["language"] not in _WESTERN_ACCENTS
+            rivals = [encoding, "Windows-1250"] if is_open and _has_central_european_words(sample) else [encoding]
+        if len({sample.decode(rival, "replace") for rival in rivals}) > 1:
             raise UserError(f"{self.name} could be in {' or in '.join(rivals)}, which read differently; {_CURE}")
         return encoding
 

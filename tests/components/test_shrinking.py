@@ -60,8 +60,18 @@ def test_a_pruned_model_recovers_and_opens_in_transformers(classifier, tmp_path)
 def test_models_that_cannot_teach_are_pruned_too(task, train, tmp_path):
     model = make_tiny(tmp_path / "tiny", transformers.RobertaModel)
     wherry_suites.finetune(task, model=model, train=train, output=tmp_path / "whole", **UNCHANGED)
-    sizes = components.prune(tmp_path / "whole", layers=1, heads=1, train=train, output=tmp_path / "cut", **UNCHANGED)
+    options = {"train": train, "eval_fraction": 0.25, "output": tmp_path / "cut", **UNCHANGED}
+    sizes = components.prune(tmp_path / "whole", layers=1, heads=1, **options)
     assert sizes["after"]["parameters"] < sizes["before"]["parameters"]
+    assert sizes["after"]["scores"]
+
+
+def test_rows_that_are_held_out_score_only_the_new_model(classifier, tmp_path):
+    options = {"train": TRAIN, "eval_fraction": 0.25, "output": tmp_path, **UNCHANGED}
+    before, after = components.prune(classifier, layers=1, **options).values()
+    assert "scores" not in before
+    assert after["scores"]["rows"] == round(len(ROWS) / 4)
+    assert after["scores"]["accuracy"] == json.loads((tmp_path / "metrics.json").read_text())["accuracy"]
 
 
 def test_a_student_follows_its_teacher_where_the_labels_are_wrong(classifier, tmp_path):

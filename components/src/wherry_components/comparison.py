@@ -83,9 +83,12 @@ def measure(task: Any, data: Source | None, columns: Columns, scored: bool) -> d
     return dict(zip(("parameters", "bytes"), size_of(task.model), strict=True)) | _latency(task, data, columns) | scores
 
 
-def compare(before: str | os.PathLike[str], job: Job) -> dict[str, Any]:
+def compare(before: str | os.PathLike[str], job: Job, metrics: dict[str, Any]) -> dict[str, Any]:
+    """`metrics` are the job's. Rows that it held out score only the new model, since the old one may know them."""
+
     def figures(model: str | os.PathLike[str]) -> dict[str, Any]:
         task = wherry_suites.load(model, precision=job.precision, device=job.device).task
         return measure(task, job.train if job.eval is None else job.eval, job.columns, job.eval is not None)
 
-    return {"before": figures(before), "after": figures(job.output)}
+    held_out = {"scores": {name: metrics[name] for name in metrics if name != "train"}} if job.eval_fraction else {}
+    return {"before": figures(before), "after": figures(job.output) | held_out}

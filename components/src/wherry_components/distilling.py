@@ -93,5 +93,5 @@ def distill(
     kind = type(task)
     del task
     job = finetuning.job_from(options | {"model": student}, config)
-    finetuning.run(job, _taught(kind, teacher, temperature, teacher_share), quiet=quiet)
-    return compare(teacher, job)
+    metrics = finetuning.run(job, _taught(kind, teacher, temperature, teacher_share), quiet=quiet)
+    return compare(teacher, job, metrics)

@@ -123,5 +123,5 @@ def prune(
         del task
         if is_taught:
             return distill(model, student=pruned, config=config, quiet=quiet, **options)
-        finetuning.run(finetuning.job_from(options | {"model": pruned}, config), kind, quiet=quiet)
-    return compare(model, job)
+        metrics = finetuning.run(finetuning.job_from(options | {"model": pruned}, config), kind, quiet=quiet)
+    return compare(model, job, metrics)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import pickle
 import sys
 from pathlib import Path
@@ -17,14 +16,6 @@ from .inputs import arguments
 from .order import Order
 
 ORDER, RESULT, OUTPUT = Path("order.pickle"), Path("result.json"), Path("output")  # in the working folder
-
-
-def _with_scores(comparison: dict[str, Any]) -> dict[str, Any]:
-    """With eval_fraction, only the training has scored the new model."""
-    metrics = json.loads((OUTPUT / "metrics.json").read_bytes())
-    del metrics["train"]
-    comparison["after"].setdefault("scores", metrics)
-    return comparison
 
 
 def _perform(order: Order, paths: dict[str, Path]) -> dict[str, Any]:
@@ -45,10 +36,10 @@ def _perform(order: Order, paths: dict[str, Path]) -> dict[str, Any]:
 
     version = inputs["version"]
     if kind == "prune":
-        return _with_scores(wherry_components.prune(version, **own("layers", "heads", "channels"), **training))
+        return wherry_components.prune(version, **own("layers", "heads", "channels"), **training)
     if kind == "distill":
         teaching = own("temperature", "teacher_share")
-        return _with_scores(wherry_components.distill(version, student=str(order.base), **teaching, **training))
+        return wherry_components.distill(version, student=str(order.base), **teaching, **training)
     if kind == "quantize":
         return wherry_components.quantize(
             version, output=OUTPUT, data=data, eval=training["eval"], **own("bits", "group_size"), **options

@@ -1,5 +1,6 @@
 """What holds on a machine whose GPU is missing or cannot be used."""
 
+import ctypes
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from tests.oracle import run_python
+from wherry.cuda import _libraries
 
 PROGRAM = """
     import sys
@@ -64,3 +66,10 @@ def test_every_kernel_compiles_for_every_architecture():
     printed = subprocess.run([sys.executable, "tools/gpu_check", "--compile-only"], capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr
     assert re.fullmatch(r"\d{4,} kernels compiled", printed.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize(("name", "is_alone"), [("cudnn", True), ("cuda", False)])
+def test_threads_take_turns_at_cudnn_but_not_at_the_driver(monkeypatch, name, is_alone):
+    holds_the_gil = ctypes.cast(ctypes.pythonapi.PyGILState_Check, ctypes.c_void_p).value
+    monkeypatch.setattr(_libraries, "open_symbols", lambda name: lambda symbol: holds_the_gil)
+    assert _libraries.Library(name).status("function") == is_alone

@@ -65,7 +65,8 @@ class Library:
         return address
 
     def status(self, symbol: str, *arguments: Any) -> int:
-        return _function(self.address(symbol), len(arguments))(*arguments)
+        # No two threads may use a handle of cuDNN's at once. Plans use it under the GIL, so these calls keep that too.
+        return _function(self.address(symbol), len(arguments), keeps_gil=self.name == "cudnn")(*arguments)
 
     def __getattr__(self, symbol: str) -> Callable[..., None]:
         def call(*arguments: Any) -> None:
@@ -99,8 +100,8 @@ library = functools.cache(Library)
 
 
 @functools.cache
-def _function(address: int, count: int, result: Any = ctypes.c_int) -> Any:
-    return ctypes.CFUNCTYPE(result, *[ctypes.c_void_p] * count)(address)
+def _function(address: int, count: int, result: Any = ctypes.c_int, keeps_gil: bool = False) -> Any:
+    return (ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE)(result, *[ctypes.c_void_p] * count)(address)
 
 
 def refuse(address: int, status: int) -> NoReturn:

@@ -1,6 +1,7 @@
 """Several hosts, and Ray. Each test runs in a network namespace of its own, which has no way out."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -44,6 +45,21 @@ def test_a_job_crosses_two_hosts(cut_off, tmp_path):
     *_, found, received = cut_off(TWO_HOSTS, *words, WHERRY_SSH=f"sh {shell}").stdout.splitlines()
     assert json.loads(found) == dict.fromkeys([*collectives.check, "data_parallel", "sharded", "on_a_mesh"], "")
     assert int(received) > 10 << 20  # so the tensors took the wire
+
+
+def test_a_launch_never_starts_a_cluster(cut_off):
+    finished = cut_off('exec "$@"', *LAUNCH, "--ray", "auto", "-m", "this", expected=1, RAY_ADDRESS="local")
+    assert "needs the address of a running cluster" in finished.stderr
+
+
+def test_a_working_folder_that_ray_cannot_take_is_named(cut_off, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    (folder / "weights").write_bytes(os.urandom(3 << 20))
+    words = [sys.executable, Path(__file__).with_name("programs") / "losing_a_node.py", tmp_path / "never"]
+    words += ["env", f"RAY_max_grpc_message_size={2 << 20}", *LAUNCH, "-n", 1, "-m", "this"]
+    finished = cut_off('exec "$@"', *words, cwd=folder, expected=1)
+    assert "cannot use the Ray cluster" in finished.stderr and ".rayignore" in finished.stderr
+    assert "Traceback" not in finished.stderr
 
 
 def test_a_job_on_ray_outlives_a_node(cut_off, tmp_path):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import wherry as wy
+import wherry_distributed as dist
 from tests.distributed.ranks import LAUNCH, ROOT, command, run
 from wherry._cores import available_cores
 from wherry.errors import UserError
@@ -139,3 +141,12 @@ def test_ranks_on_one_host_cannot_be_reached_from_the_network(tmp_path):
         "assert {x.laddr.ip for x in psutil.Process().net_connections('inet')} <= {'127.0.0.1'}"
     )
     run([*LAUNCH, "-n", 2, "--devices", "cpu", script])
+
+
+def test_no_checkpoint_goes_into_a_temporary_copy_of_the_working_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("WHERRY_WORKING_COPY", "1")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="needs an absolute path"):
+        dist.save("saved", wy.nn.Linear(2, 2))
+    dist.save(tmp_path / "saved", wy.nn.Linear(2, 2))
+    assert dist.is_saved("saved")

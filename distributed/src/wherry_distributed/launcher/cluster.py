@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 import time
 from contextlib import suppress
@@ -21,6 +22,21 @@ except ImportError:
     raise UserError(f"--ray needs Ray; run {command_for_extra('distributed', 'ray')}") from None
 
 _PATIENCE = 10.0  # seconds that a restart waits for room, before it looks again at what is left of the cluster
+
+
+def connect(address: str, **options: Any) -> None:
+    """The address "local" starts a cluster."""
+    try:
+        ray.init(address, logging_level=logging.ERROR, **options)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UserError(f"cannot use the Ray cluster at {address}: {error}") from None
+
+
+def join(address: str, **options: Any) -> None:
+    """Never starts a cluster, which with Ray's defaults would listen on every network."""
+    if (os.environ.get("RAY_ADDRESS") if address == "auto" else address) == "local":
+        raise UserError("--ray needs the address of a running cluster, not local; for this host alone leave it out")
+    connect(address, **options)
 
 
 class _Host(Pipe):
@@ -53,16 +69,7 @@ class Cluster:
         self._cores = 0  # of each rank
 
     def __enter__(self) -> Self:
-        if self._address == "local":
-            raise UserError("--ray needs the address of a running cluster, or auto; for this host alone leave it out")
-        try:
-            ray.init(
-                self._address,
-                runtime_env={"working_dir": str(Path.cwd()), "excludes": [".venv", "venv"]},
-                logging_level=logging.ERROR,
-            )
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise UserError(f"cannot use the Ray cluster at {self._address}: {error}") from None
+        join(self._address, runtime_env={"working_dir": str(Path.cwd())})
         return self
 
     def __exit__(self, *error: object) -> None:

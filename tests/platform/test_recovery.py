@@ -14,7 +14,7 @@ import pytest
 import wherry_suites
 from tests import loopback
 from tests.platform.servers import commands_below, has_ended, hold_after_checkpoint, until
-from tests.suites.models import TASK, TRAIN
+from tests.suites.models import TASK, TRAIN, run
 
 pytestmark = pytest.mark.system
 
@@ -120,3 +120,24 @@ def test_a_job_outlives_its_node_and_the_server_on_a_cluster_that_shares_no_disk
         require_whole(client, job, [first, second], unbroken)
         assert [path.name for path in server.home.iterdir()] == ["lock"]
         server.stop()
+
+
+WITHOUT_MEMORY = """
+import sys, time
+from pathlib import Path
+from wherry_platform import cluster
+
+with cluster.connected(None, Path(sys.argv[1])):
+    import ray
+
+    try:
+        ray.get(cluster.task(lambda: time.sleep(600)).remote(), timeout=180)
+    except ray.exceptions.RayError as error:
+        print(type(error).__name__)
+"""
+
+
+def test_a_task_that_ray_ends_for_lack_of_memory_is_not_tried_for_ever(tmp_path):
+    loopback.require_inside()
+    full = os.environ | {"RAY_memory_usage_threshold": "0.0001", "RAY_min_memory_free_bytes": "-1"}
+    assert run([sys.executable, "-c", WITHOUT_MEMORY, tmp_path], env=full).stdout == "OutOfMemoryError\n"

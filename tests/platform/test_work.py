@@ -13,6 +13,7 @@ import openai
 import psutil
 import pytest
 
+from tests import loopback
 from tests.browser import MARKUP
 from tests.distributed.ranks import ROOT
 from tests.platform.servers import PASSWORD, accept, refused, until
@@ -140,6 +141,33 @@ def test_the_embedded_ray_keeps_to_loopback_by_its_own_settings(server, client):
         assert environment["HOME"] == str(server.home / "ray")
         assert Path(environment["HOME"], "ray_bootstrap_config.yaml").exists()
     assert heads
+
+
+def test_other_accounts_of_the_host_can_read_neither_the_files_nor_the_logs_of_ray(server, trained):
+    [raylet] = [process for process in server.process.children() if process.name() == "raylet"]
+    logs = Path(next(file.path for file in raylet.open_files() if file.path.endswith("raylet.out"))).parent
+    files = [*server.home.rglob("*"), *logs.glob("worker-*")]
+    assert {"platform.db", "model.safetensors"} < {path.name for path in files}
+    assert not [path for path in files if path.stat().st_mode & 0o077]
+
+
+def test_the_client_of_ray_is_refused(tmp_path):
+    words = [*WHERRY, "platform", "serve", "--home", tmp_path, "--port", 0, "--ray", "ray://127.0.0.1:9"]
+    assert "--ray takes HOST:PORT or auto" in run(words, expected=1).stderr
+
+
+def test_under_uv_run_workers_get_no_copy_of_the_working_folder(tmp_path):
+    loopback.require_inside()
+    (tmp_path / "run").write_text(
+        f"import subprocess, sys; sys.exit(subprocess.call([{sys.executable!r}, 'server.py']))"
+    )
+    (tmp_path / "server.py").write_text(
+        "from pathlib import Path; from wherry_platform import cluster\n"
+        "with cluster.connected(None, Path('ray').resolve()):\n"
+        "    import ray; print(*ray.get_runtime_context().runtime_env)"
+    )
+    as_uv = ["bash", "-c", 'exec -a uv "$0" run', os.path.realpath(sys.executable)]  # Ray goes by its ancestors' names
+    assert run(as_uv, cwd=tmp_path).stdout.split() == ["env_vars"]
 
 
 def test_a_second_server_is_refused_and_a_lost_password_can_be_reset(server, client):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import secrets
 import sys
@@ -17,6 +16,10 @@ from wherry._cores import available_cores
 from wherry.errors import UserError
 
 _OBJECT_STORE = 256 << 20  # only requests and reports pass through it
+_ALWAYS = {
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call after the end would start a cluster with Ray's defaults
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` workers would get a copy of the server's working folder
+}
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what makes it listen on loopback alone
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -34,27 +37,26 @@ class Node(NamedTuple):
 @contextmanager
 def connected(address: str | None, folder: Path) -> Iterator[None]:
     """Without an address it starts a Ray of its own, which ends with this process however that ends."""
-    if address == "local":
-        raise UserError("--ray needs the address of a running cluster, or auto; for this host alone leave it out")
-    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # or a call after the end would start a cluster with Ray's defaults
-    disconnect = _connect(address) if address else _start(folder)
-    try:
-        yield
-    finally:
-        disconnect()
+    if address and "://" in address:
+        raise UserError(
+            f"--ray takes HOST:PORT or auto, on a node of the cluster; Ray Client ({address}) cannot stream"
+        )
+    os.environ.update(_ALWAYS)
+    if address:
+        from wherry_distributed.launcher.cluster import join
 
-
-def _connect(address: str, **options: Any) -> Callable[[], None]:
+        join(address, log_to_driver=False)
+    else:
+        _start(folder)
     import ray
 
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise UserError(f"cannot use the Ray cluster at {address}: {error}") from None
-    return ray.shutdown
+        yield
+    finally:
+        ray.shutdown()
 
 
-def _start(folder: Path) -> Callable[[], None]:
+def _start(folder: Path) -> None:
     if "ray" in sys.modules:
         raise RuntimeError("Ray has been imported already, so it cannot be kept to loopback")
     home = {"HOME": str(Path.home())}
@@ -63,8 +65,11 @@ def _start(folder: Path) -> Callable[[], None]:
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(_EMBEDDED, HOME=str(folder), RAY_AUTH_TOKEN=secrets.token_hex(32))
     try:
-        return _connect(
+        from wherry_distributed.launcher.cluster import connect
+
+        connect(
             "local",
+            log_to_driver=False,
             num_cpus=available_cores(),
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE,
@@ -81,6 +86,14 @@ def remote(target: Any, **options: Any) -> Any:
     if not ray.is_initialized():
         raise HTTPException(503, "the server is not connected to Ray")
     return ray.remote(**options)(target)
+
+
+def task(function: Callable[..., Any]) -> Any:
+    """It reserves no core, so that it does not wait for a job to end.
+
+    Ray is not to try it again: given any retries, it gives further ones to a task that has used up the node's memory.
+    """
+    return remote(function, num_cpus=0, max_calls=1, max_retries=0)
 
 
 def nodes() -> list[Node]:

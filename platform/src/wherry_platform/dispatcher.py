@@ -32,6 +32,7 @@ from .worker.runner import Runner
 
 _logger = logging.getLogger(__name__)
 _SECONDS_TO_CLOSE = 60
+_TRIES = 3  # at an upload whose workers die
 
 
 class _Offer(NamedTuple):
@@ -89,17 +90,17 @@ class Dispatcher:
             self._examiners.submit(self._examine, dataset)
 
     def _examine(self, dataset: Dataset) -> None:
-        """It reserves no core, so that a preview does not wait for a job to end."""
-        task = cluster.remote(examine, num_cpus=0, max_calls=1, max_retries=2)
-        pending = task.remote(self._storage.url, upload_of(dataset, self._settings))
-        while not ray.wait([pending], timeout=0.5)[0]:
-            if self._closing.is_set():
-                return
-        try:
-            facts = ray.get(pending)
-        except ray.exceptions.RayError:
-            _logger.exception("cannot examine the dataset %s", dataset.id)
-            facts = {"status": "failed", "error": f"reading {dataset.filename} ended its worker; it may be too large"}
+        facts = {"status": "failed", "error": f"reading {dataset.filename} ended its worker; it may be too large"}
+        for _ in range(_TRIES):
+            pending = cluster.task(examine).remote(self._storage.url, upload_of(dataset, self._settings))
+            while not ray.wait([pending], timeout=0.5)[0]:
+                if self._closing.is_set():
+                    return
+            try:
+                facts = ray.get(pending)
+                break
+            except ray.exceptions.RayError:
+                _logger.exception("cannot examine the dataset %s", dataset.id)
         with self._database.writing() as session:
             session.execute(sql.update(Dataset).filter_by(id=dataset.id).values(facts))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import socket
 import sys
 from contextlib import ExitStack, closing, suppress
@@ -32,6 +33,7 @@ def _open_storage(settings: Settings) -> Storage:
 def serve(settings: Settings, host: str, port: int) -> None:
     """Runs until Ctrl-C or SIGTERM."""
     with ExitStack() as stack, suppress(KeyboardInterrupt):
+        stack.callback(os.umask, inherited_mask := os.umask(0o077))  # for the database, the files and Ray's logs
         settings.home.mkdir(0o700, parents=True, exist_ok=True)
         try:
             fcntl.flock(stack.enter_context((settings.home / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -45,6 +47,8 @@ def serve(settings: Settings, host: str, port: int) -> None:
         database = stack.enter_context(closing(Database(settings.database_url)))
         database.claim()
         database.migrate()
+        if settings.ray:  # whose workers may belong to another account
+            os.umask(inherited_mask)
         storage = _open_storage(settings)
         stack.enter_context(cluster.connected(settings.ray, settings.home / "ray"))
 

@@ -111,15 +111,17 @@ async def check_job(server: Server, user: Caller, request: Finetune) -> Rehearsa
     def begin() -> Any:
         with server.reading() as session:
             order = submitting.order_for(session, plan(server, session, user, request), server.settings)
-        return cluster.remote(rehearse, num_cpus=0, max_calls=1).remote(server.storage.url, order)
+        return cluster.task(rehearse).remote(server.storage.url, order)
 
     with one_of_few(server, user, "checks", 2):
         pending = await run_in_threadpool(begin)
         try:
             found = await asyncio.wait_for(pending, _SECONDS_TO_CHECK)
-        except (TimeoutError, ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError):
+        except ray.exceptions.RayTaskError:
+            raise
+        except (TimeoutError, ray.exceptions.RayError):  # its worker or its node is gone
             ray.cancel(pending, force=True)
-            raise HTTPException(503, "the data is too large for a quick check; the job itself will check it") from None
+            raise HTTPException(503, "the data may be too large for a quick check; the job will check it") from None
     if "error" in found:
         raise UserError(found["error"])
     return Rehearsal(**found)

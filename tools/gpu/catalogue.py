@@ -9,6 +9,7 @@ from wherry._dtypes import DTYPES
 from wherry._formulas import cpp
 from wherry._formulas.language import FORMULAS
 from wherry.cuda._compiler import compile_kernels, headers
+from wherry.cuda._kernels.rows import stages_source
 from wherry.cuda._program import type_name
 
 ARCHITECTURES = ("sm_80", "sm_90")
@@ -78,6 +79,9 @@ def _generated() -> Iterator[tuple[str, list[str]]]:
             if formula.folds:
                 kernels += (f"reduce_{way}<{name}, {element}, 4, {element}*, Any>" for way in ("rows", "columns"))
         yield text, kernels
+    for type in ("float32", "float64"):
+        stages = stages_source([("maximum", FORMULAS["abs"]), ("add", FORMULAS["mul"])], FORMULAS["lerp"], DTYPES[type])
+        yield f'#include "rows.cuh"\n{stages}', [f"by_rows<Stages, {type_name(DTYPES[type])}, 5, Brain*, Any>"]
 
 
 def compile_all() -> int:

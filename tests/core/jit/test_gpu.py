@@ -19,12 +19,51 @@ def test_a_chain_is_one_kernel():
     x, y, half = wy.randn(5, 33), wy.randn(33, 5).t(), wy.randn(5, 33).bfloat16()
     given = [tensor.cuda() for tensor in (x, y, half)]
     cell = wy.jit(chain).compile(*given)
-    assert callees(cell.graph) == ["fused", "sum", "fused"] and "float32[5x33]@cuda" in str(cell.graph)
+    assert callees(cell.graph) == ["fused", "fused"] and "float32[5x33]@cuda" in str(cell.graph)
     assert_close([result.cpu() for result in cell(*given)], chain(x, y, half))
     run = cell.instance()
     run["x"], run["y"], run["half"] = given
     run.compute()
     assert_close([result.cpu() for result in run.outputs], chain(x, y, half))
+
+
+def _softmax(x, y, row):
+    powers = (x + y - (x + y).amax(-1, True)).exp()
+    return powers / powers.sum(-1, True)
+
+
+def _standardised(x, y, row):
+    centred = x * y - (x * y).mean(-1, True)
+    return centred / (centred.abs().mean(-1, True) + 1e-5) * y
+
+
+BY_ROW = {
+    "softmax": _softmax,
+    "standardised": _standardised,
+    "a total": lambda x, y, row: (x.exp() * y).sum(-1),
+    "totals that go on": lambda x, y, row: (x.amin(-1) + row) * (y * 1e-3 * x + 1).prod(-1) > 0,
+    "a count": lambda x, y, row: (x > y).float().sum(-1, True) * 0.5,
+}
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 2, 33), wy.float32), ((2, 700), wy.float64)])
+@pytest.mark.parametrize("name", BY_ROW)
+def test_reductions_along_rows_are_part_of_the_kernel(name, shape, dtype):
+    function = BY_ROW[name]
+    x, y, row = (wy.randn(size, dtype=dtype) for size in (shape, shape[-1:], shape[:-1]))
+    x[0, ..., 1] = float("nan") if name == "softmax" else 0
+    given = [tensor.cuda() for tensor in (x, y, row)]
+    cell = wy.jit(function).compile(*given)
+    assert_close(cell(*given).cpu(), function(x, y, row))
+    assert callees(cell.graph).count("fused") == 1 and not {"sum", "amax", "amin", "prod"} & {*callees(cell.graph)}
+
+
+def test_a_row_that_is_as_long_as_there_are_rows_is_not_taken_for_them():
+    def function(x, y):
+        return (x * y).sum(-1) + y, x - x.amax(-1)
+
+    x, y = wy.randn(40, 40), wy.randn(40)
+    assert_close([result.cpu() for result in wy.jit(function)(x.cuda(), y.cuda())], function(x, y))
 
 
 def test_a_training_step():

@@ -97,7 +97,8 @@ class _Region:
 
     def _suits_gpu(self, node: Apply) -> bool:
         last = next(iter(self.members))
-        alike = (node.type.device, node.type.shape) == (last.type.device, last.type.shape)
+        by_row = Span.ROWS in (self.span, reduction_span(node)) or node.type.shape == (*last.type.shape[:-1], 1)
+        alike = node.type.device == last.type.device and (by_row or node.type.shape == last.type.shape)
         room = self.operands + len(node.arguments) - len(self.members) <= gpu_regions.MOST_OPERANDS
         return alike and room and gpu_regions.computing_type(node) is gpu_regions.computing_type(last)
 

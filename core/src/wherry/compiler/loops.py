@@ -19,6 +19,19 @@ def _without_last(layout: Layout) -> Layout:
     return Layout(layout.shape[:-1], layout.dtype, layout.strides[:-1])
 
 
+def _nest_of(layouts: list[Layout], whole: Layout) -> tuple[list[int], list[list[int]]]:
+    rank, *words = _native.loop_nest([*layouts, whole])
+    sizes, *strides = (words[start : start + rank] for start in range(0, rank * (len(layouts) + 1), rank))
+    return sizes, strides
+
+
+def nest_by_row(layouts: list[Layout], whole: Layout) -> tuple[list[int], list[list[int]]]:
+    """The sizes of loops of which the innermost is the last dimension of `whole`, and each layout's strides."""
+    sizes, strides = _nest_of(list(map(_without_last, layouts)), _without_last(whole))
+    along = [x.strides[-1] if x.ndim and x.shape[-1] > 1 else 0 for x in layouts]
+    return [*sizes, whole.shape[-1]], [[*outer, last] for outer, last in zip(strides, along, strict=True)]
+
+
 class Loop:
     def __init__(self, graph: Graph) -> None:
         self.region = region = Region(graph)
@@ -48,14 +61,10 @@ class Loop:
 
     def _nest(self, layouts: list[Layout]) -> tuple[list[int], list[list[int]], list[int]]:
         """The sizes of at least two loops, each layout's strides in all but the last, and those in the last."""
-        whole, by_row = self.region.whole, self._by_row
-        rank, *words = _native.loop_nest([_without_last(x) if by_row else x for x in (*layouts, whole)])
-        sizes, *strides = (words[start : start + rank] for start in range(0, rank * (len(layouts) + 1), rank))
-        if by_row:
-            along = [x.strides[-1] if x.ndim and x.shape[-1] > 1 else 0 for x in layouts]
-            return [*sizes, whole.shape[-1]], strides, along
+        whole = self.region.whole
+        sizes, strides = nest_by_row(layouts, whole) if self._by_row else _nest_of(layouts, whole)
         outer = [own[:-1] or [0] for own in strides]
-        return [1] * (rank == 1) + sizes, outer, [own[-1] for own in strides]
+        return [1] * (len(sizes) == 1) + sizes, outer, [own[-1] for own in strides]
 
     def is_pointwise(self, output: int) -> bool:
         """Whether the output can take the place of an input that lies exactly as it does."""

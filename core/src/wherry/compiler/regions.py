@@ -25,7 +25,7 @@ _NARROWEST_COLUMNS = 32  # for fewer, the built-in kernel is quicker, since it t
 PRIMITIVES = {"abs", "copysign", "sqrt", "floor", "ceil", "trunc", "rint", "exp", "log", "sin", "cos", "tan", "pow"}
 PRIMITIVES |= {"tanh", "select", "bits", "from_bits", "to_float", "to_double"}
 
-_FOLDS = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
+FOLDS = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
 
 
 class Span(enum.Enum):
@@ -66,7 +66,7 @@ class Program(NamedTuple):
 
 
 def reduction_span(node: Apply) -> Span | None:
-    if node.name not in _FOLDS:
+    if node.name not in FOLDS:
         return None
     layout = node.operands[0].type
     dims = reduced_dims(node.name, node.arguments[1], layout.ndim)
@@ -160,8 +160,8 @@ class Region:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        reductions = [node for node in graph.body if node.name in _FOLDS]
-        others = [node.type for node in graph.body if node.name not in _FOLDS]
+        reductions = [node for node in graph.body if node.name in FOLDS]
+        others = [node.type for node in graph.body if node.name not in FOLDS]
         # The loop follows the memory order of its outputs.
         orders = [*(x.type for x in graph.results if x not in reductions), *(x.operands[0].type for x in reductions)]
         self.whole: Layout = max(orders, key=lambda x: (x.numel, x.ndim))
@@ -199,7 +199,7 @@ class Region:
         layout = layout_of(argument)
         if isinstance(argument, Node) and argument in self._values:
             return self._cast(self._values[argument], layout.dtype.name, type)
-        layout = self._against_whole(layout, self._is_squeezed(user) and user.name not in _FOLDS)
+        layout = self._against_whole(layout, self._is_squeezed(user) and user.name not in FOLDS)
         key = (argument, layout) if isinstance(argument, Node) else len(self.inputs)
         if key not in self._loads:
             self._loads[key] = self._instructions.add("load", layout.dtype.name, (), len(self.inputs))
@@ -211,11 +211,9 @@ class Region:
         if node.name in ("convert", "filled"):
             return self._operand(node.arguments[0], node, stored)
         type = _loop_type(node)
-        if node.name in _FOLDS:
+        if node.name in FOLDS:
             operation = "accumulate" if self.span is Span.COLUMNS else "reduce"
-            total = instructions.add(
-                operation, type, (self._operand(node.arguments[0], node, type),), _FOLDS[node.name]
-            )
+            total = instructions.add(operation, type, (self._operand(node.arguments[0], node, type),), FOLDS[node.name])
             return self._cast(total, type, stored)
         types = [type] * len(node.arguments)
         if node.name == "where" and layout_of(node.arguments[0]).dtype.name == "bool":

@@ -12,5 +12,6 @@ from . import (
     products,
     random,
     reduce,
+    rows,
     softmax,
 )

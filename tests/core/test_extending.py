@@ -8,7 +8,7 @@ import pytest
 import wherry as wy
 from tests.oracle import assert_close
 from wherry import nn
-from wherry.autograd import Function, GradcheckError, gradcheck, gradgradcheck
+from wherry.autograd import Function, GradcheckError, gradcheck, gradgradcheck, recomputable
 from wherry.autograd.function import once_differentiable
 from wherry.utils.checkpoint import checkpoint, checkpoint_sequential
 
@@ -145,6 +145,60 @@ def test_a_checkpoint_changes_no_gradient_and_keeps_no_activation(input_needs_gr
 
 def test_a_checkpoint_has_second_derivatives():
     assert gradgradcheck(lambda x, y: checkpoint(lambda: (x * y).sin() * x), (variable(3), variable(3)))
+
+
+def test_a_recomputable_result_changes_no_gradient_and_is_not_kept(device):
+    gate, up, weight = (wy.randn(n, 128, device=device, requires_grad=True) for n in (256, 256, 3))
+    calls, results, kept = [], [], []
+
+    def product(a, b):
+        calls.append(wy.is_grad_enabled())
+        return a * b
+
+    memory = wy.cpu if device == "cpu" else wy.cuda
+    for mark in (lambda result, *_: result, recomputable):
+        before = memory.memory_allocated()
+        middle = mark(gate * up, product, gate, up)
+        loss = (middle @ weight.t()).square().sum() + middle.sin().sum()
+        del middle
+        kept.append(memory.memory_allocated() - before)
+        first = wy.autograd.grad(loss, [gate, weight], create_graph=True)
+        results.append([x.detach().cpu() for x in (*first, *wy.autograd.grad(first[1].sum(), [gate, up]))])
+        del first, loss
+    assert all(wy.equal(a, b) for a, b in zip(*results, strict=True))
+    assert calls == [False]
+    assert kept[1] <= kept[0] - gate.nbytes
+
+
+def test_a_recomputable_result_is_never_used_stale():
+    x = wy.randn(256, 128, requires_grad=True)
+    with wy.no_grad():
+        expected = (x + 1).cos()
+    source = x * 1
+    middle = recomputable(source + 0, lambda x: x + 0, source)
+    with wy.no_grad():
+        middle.add_(1)
+    assert_close(wy.autograd.grad(middle.sin().sum(), x, retain_graph=True)[0], expected)
+    loss = recomputable(source + 0, lambda x: x + 0, source).sin().sum()
+    source.detach().add_(1)
+    with pytest.raises(RuntimeError, match="modified by an in-place operation"):
+        loss.backward()
+    with pytest.raises(RuntimeError, match=r"must give \(256, 128\)"):
+        recomputable(x + 0, wy.sum, x).sin().sum().backward()
+
+
+@pytest.mark.parametrize("dtype", [wy.float32, wy.bfloat16])
+def test_batch_norm_computed_again_gives_the_same_bits(device, dtype):
+    x = wy.randn(8, 32, 12, 12, device=device, dtype=dtype, requires_grad=True)
+    weight, bias = (wy.randn(32, device=device, requires_grad=True) for _ in range(2))
+    plain, again = (
+        wy.autograd.grad(
+            nn.functional.batch_norm(x, None, None, weight, bias, True, relu=True, recompute=recompute).sin().sum(),
+            [x, weight, bias],
+        )
+        for recompute in (False, True)
+    )
+    assert all(wy.equal(a, b) for a, b in zip(plain, again, strict=True))
 
 
 def test_anomaly_mode_names_the_op_that_first_made_a_nan():

@@ -107,6 +107,8 @@ void bind_tape(py::module_& module) {
     if (arguments.size() != op->declaration->parameters.size()) throw py::type_error("give every argument");
     attach(*op, &PyTuple_GET_ITEM(arguments.ptr(), 0), result.ptr());
   });
+  module.def("keep_recipe",
+             [](const Ref<Tensor>& result, const py::function& recipe) { keep_recipe(*result, held(recipe)); });
   module.def("origin", [](const Ref<Tensor>& tensor) {
     refresh(*tensor);
     return tensor->edge.node ? tensor->edge.node->op : Ref<Op>();

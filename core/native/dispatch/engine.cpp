@@ -223,7 +223,7 @@ class Pass {
   static void release(Node& node) {
     for (size_t i = 0; i < node.slots.size(); ++i) {
       Slot& slot = node.slots[i];
-      slot.array.storage = {};
+      slot.array.storage = {}, slot.recipe = {};
       if (i < node.first_output && node.op->declaration->parameters[slot.parameter].role == Role::Opaque) {
         slot.object = {};
       }
@@ -345,7 +345,13 @@ class Pass {
   }
 
   Object unpack(const Node& node, const Slot& slot, const Edge& edge) {
-    const std::string& name = node.op->declaration->name;
+    Ref<Tensor> tensor = make_tensor(saved_array(node.op->declaration->name, slot));
+    if (create_graph_ && edge.node) tensor->edge = edge, tensor->requires_grad = true;
+    return object_from(tensor);
+  }
+
+  static Array saved_array(const std::string& name, const Slot& slot) {
+    if (slot.recipe) return tensor_from(call(Object(slot.recipe)), "what a recipe computes")->array;
     if (!slot.array.storage) {
       fail(PyExc_RuntimeError,
            "backward: what " + name + " saved was freed by an earlier backward pass; give that one retain_graph=True");
@@ -354,9 +360,7 @@ class Pass {
       fail(PyExc_RuntimeError, "backward: a tensor that " + name +
                                    " needs for its gradient has since been modified by an in-place operation");
     }
-    Ref<Tensor> tensor = make_tensor(slot.array);
-    if (create_graph_ && edge.node) tensor->edge = edge, tensor->requires_grad = true;
-    return object_from(tensor);
+    return slot.array;
   }
 
   // The tensor to which a gradient along this edge can be added directly, if there is one.

@@ -14,6 +14,10 @@ uint64_t nodes_made = 0;
 void save(Slot& slot, const Tensor& tensor) {
   slot.array = tensor.array;
   slot.version = tensor.array.storage->version;
+  if (!slot.edge.node) return;
+  const Slot& source = slot.edge.node->output(slot.edge.output);
+  if (!source.recipe || source.version != slot.version || !same_shape(*source.array.layout, *slot.array.layout)) return;
+  slot.recipe = source.recipe, slot.array.storage = {};
 }
 
 // The one tensor, or the items of a tuple.
@@ -138,6 +142,13 @@ void attach(Op& op, PyObject* const* bound, PyObject* result) {
   for (PyObject* output : Results(result)) {
     if (Tensor* tensor = as_tensor(output); tensor && !base_of(*tensor)) ++tensor->rewrites;
   }
+}
+
+void keep_recipe(Tensor& result, Object recipe) {
+  refresh(result);
+  if (modes.tracer || !result.edge.node) return;
+  Slot& slot = result.edge.node->output(result.edge.output);
+  slot.recipe = std::move(recipe), slot.version = result.array.storage->version, slot.array.storage = {};
 }
 
 void rederive_view(Tensor& view) {

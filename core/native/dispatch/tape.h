@@ -27,6 +27,7 @@ struct Slot {
   uint64_t version = 0;
   Edge edge;      // of an argument that requires grad
   Object object;  // an argument that is no tensor, or the hooks of an output
+  Object recipe;  // computes the tensor again, in place of a storage
 };
 
 struct Node : Counted {
@@ -48,6 +49,9 @@ void record(Op& op, const Arguments& arguments, PyObject* result);
 
 // The same for a result that was computed some other way, or written over.
 void attach(Op& op, PyObject* const* bound, PyObject* result);
+
+// From now on the tape keeps `recipe` in place of this result, for as long as the result is not written.
+void keep_recipe(Tensor& result, Object recipe);
 
 Edge gradient_edge(Tensor& tensor);
 Object& output_hooks(const Edge& edge);

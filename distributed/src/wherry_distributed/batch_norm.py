@@ -23,6 +23,7 @@ class SharedStatistics:
     def __call__(
         self, input: Tensor, running_mean: Any, running_var: Any, weight: Any = None, bias: Any = None,
         training: bool = False, momentum: float = 0.1, eps: float = 1e-5, *, residual: Any = None, relu: bool = False,
+        recompute: bool = False,
     ) -> Tensor:  # fmt: skip
         if not training:
             return F.batch_norm(

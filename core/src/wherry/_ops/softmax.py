@@ -111,6 +111,15 @@ def cross_entropy_backward(
     )
 
 
+@op(mutates=["logits"], differentiable=0)
+def cross_entropy_backward_(
+    grad: Layout, logits: Layout, target: Layout, normalisers: Layout, ignore_index: int, smoothing: float
+) -> Plan:
+    """Writes the gradient over the logits."""
+    require_forms("cross_entropy_backward_", (logits, Layout(logits.shape, logits.dtype)))
+    return cross_entropy_backward.rule(grad, logits, target, normalisers, ignore_index, smoothing)._replace(outputs=[1])
+
+
 @cross_entropy_rows.derivative("logits")
 def _(grad: Tensor, logits: Tensor, target: Tensor, normalisers: Tensor, ignore_index: int, smoothing: float) -> Any:
     if is_grad_enabled():

@@ -5,3 +5,4 @@ from .._native import after_backward
 from ._engine import backward, grad
 from .checks import GradcheckError, detect_anomaly, gradcheck, gradgradcheck, set_detect_anomaly
 from .function import Function
+from .recomputing import recomputable

@@ -52,8 +52,9 @@ class Unit(nn.Module):
         counts = not training or wy.is_grad_enabled()
         mean, variance = (norm.running_mean, norm.running_var) if counts else (None, None)
         return norm.normalise(
-            self.convolution(images), mean, variance, norm.weight, norm.bias, training, residual=residual, relu=relu
-        )
+            self.convolution(images), mean, variance, norm.weight, norm.bias, training,
+            residual=residual, relu=relu, recompute=relu and residual is None,
+        )  # fmt: skip
 
 
 class Block(nn.Module):

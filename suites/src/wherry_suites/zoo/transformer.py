@@ -93,7 +93,9 @@ class Layer(nn.Module):
         if self.gate is None:
             return self.up(states, activation)
         gate, up = self.gate(states), self.up(states)
-        return F.swiglu(gate, up) if activation == "silu" else ACTIVATIONS[activation](gate) * up
+        if activation != "silu":
+            return ACTIVATIONS[activation](gate) * up
+        return wy.autograd.recomputable(F.swiglu(gate, up), F.swiglu, gate, up)
 
     def forward(
         self, change: wy.Tensor, residual: wy.Tensor | None, rows: Rows, places: wy.Tensor | None, memory: Memory | None

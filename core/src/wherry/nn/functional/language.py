@@ -14,7 +14,7 @@ from ..._ops.joins import cat
 from ..._ops.low_rank import low_rank_linear
 from ..._ops.products import _gradient, linear, precision_of
 from ..._ops.rotary import rotary
-from ..._ops.softmax import cross_entropy_backward, cross_entropy_rows
+from ..._ops.softmax import cross_entropy_backward_, cross_entropy_rows
 from ..._shapes import describe
 from ..._tensor import Tensor
 from ...autograd._engine import pull_back
@@ -74,9 +74,7 @@ class _ChunkedLoss(Function):
             loss, normalisers = cross_entropy_rows(logits, classes, ignore_index, 0.0)
             losses.append(loss)
             if any(ctx.needs_input_grad):
-                logits = cross_entropy_backward(
-                    loss.new_ones(loss.shape), logits, classes, normalisers, ignore_index, 0.0
-                )
+                cross_entropy_backward_(loss.new_ones(loss.shape), logits, classes, normalisers, ignore_index, 0.0)
             if ctx.needs_input_grad[0]:
                 for_input.append(_gradient(logits, head, chunk._layout, precision, None))
             if ctx.needs_input_grad[1]:

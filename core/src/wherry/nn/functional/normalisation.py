@@ -12,6 +12,7 @@ from ..._ops import batch_norm as fused
 from ..._ops.norms import add_norm, norm
 from ..._ops.views import broadcast_tensors
 from ..._tensor import Tensor
+from ...autograd.recomputing import recomputable
 from .activations import dropout_seed
 
 __all__ = [
@@ -95,8 +96,12 @@ def batch_norm(
     *,
     residual: Tensor | None = None,
     relu: bool = False,
+    recompute: bool = False,
 ) -> Tensor:
-    """In the same pass it can add a `residual` to the result, and then apply ReLU."""
+    """In the same pass it can add a `residual` to the result, and then apply ReLU.
+
+    With `recompute`, in training, backward computes the result again and the tape does not keep it.
+    """
     normalise = fused.batch_norm_relu if relu else fused.batch_norm
     if not training:
         if running_mean is None or running_var is None:
@@ -110,6 +115,8 @@ def batch_norm(
         with no_grad():
             track = fused.track_in_ops if isinstance(momentum, Tensor) else fused.track_statistics_
             track(running_mean, running_var, mean, variance, momentum, count)
+    if recompute:
+        recomputable(result, lambda *x: normalise(*x, eps, relu)[0], input, weight, bias, mean, variance, residual)
     return result
 
 

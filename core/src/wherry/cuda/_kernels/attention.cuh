@@ -16,6 +16,7 @@ struct alignas(16) Query {
   Dropout::Row mask;    // shifted, so that a key's number among all tokens is its feature
 
   bool sees(int key) const { return key >= first_key && key < end_key; }
+  bool sees_all(int first, int count) const { return first >= first_key && first + count <= end_key; }
 };
 
 template <class T>
@@ -67,10 +68,11 @@ struct Attention {
     const int last = least<Index>(own_count(), query.count - own_first()) - 1, warp_first = threadIdx.x / 32 * 16;
     const int end = described[last].end_key, warp_start = described[warp_first].first_key;
     const int warp_end = warp_first <= last ? described[least(warp_first + 15, last)].end_key : 0;
+    const int head = blockIdx.y / int(group);
     auto load = [&](int start, int stage) {
       if (start >= end) return;
-      buffers.from(2 * stage * n).start_loading(key, blockIdx.y / group, start, n);
-      buffers.from((2 * stage + 1) * n).start_loading(value, blockIdx.y / group, start, n);
+      buffers.from(2 * stage * n).start_loading(key, head, start, n);
+      buffers.from((2 * stage + 1) * n).start_loading(value, head, start, n);
     };
     load(described[0].first_key, 0);
     WHERRY_EACH(half, 2) begin(half, described[own_row(half)]);
@@ -100,11 +102,13 @@ __global__ void __launch_bounds__(32 * kMaxWarps)
     Sums<n> weights = queries.template score<n>(keys);
     WHERRY_EACH(half, 2) {
       float top = largest[half];
-      WHERRY_EACH(j, n / 8) WHERRY_EACH(i, 2) {
-        float& score = weights.part[j][2 * half + i];
-        score = own[half].sees(start + own_column(j) + i) ? score * factor : lowest;
-        top = fmaxf(top, score);
+      WHERRY_EACH(j, n / 8) WHERRY_EACH(i, 2) weights.part[j][2 * half + i] *= factor;
+      if (!own[half].sees_all(start, n)) {
+        WHERRY_EACH(j, n / 8) WHERRY_EACH(i, 2) {
+          if (!own[half].sees(start + own_column(j) + i)) weights.part[j][2 * half + i] = lowest;
+        }
       }
+      WHERRY_EACH(j, n / 8) WHERRY_EACH(i, 2) top = fmaxf(top, weights.part[j][2 * half + i]);
       top = warp_fold<4>(top, Larger());
       const float shift = top == lowest ? 0 : top, fade = quick_exp2(largest[half] - shift);
       largest[half] = top, sums[half] *= fade;
@@ -130,13 +134,24 @@ __global__ void __launch_bounds__(32 * kMaxWarps)
   }
 }
 
-// Turns a score into its weight after dropout, and the gradient of that weight into the gradient of the score.
-template <class T>
-inline void differentiate(const Attention<T>& task, const Query& query, int key, float& score, float& slope) {
-  const float kept = task.dropout ? task.dropout.factor(query.mask, key) : 1;
-  const float weight = quick_exp2(score * (float(task.scale) * kLog2E) - query.log_sum);
-  slope = query.sees(key) ? weight * (slope * kept - query.mean) : 0;
-  score = query.sees(key) ? weight * kept : 0;
+// Turns scores into their weights after dropout, and the gradients of those weights into the gradients of the scores.
+// Each is that of query_at(j, i) and key_at(j, i). Most tiles of a long row have no masked score.
+template <class T, int n, class QueryAt, class KeyAt>
+inline void differentiate(const Attention<T>& task, bool all_seen, QueryAt query_at, KeyAt key_at, Sums<n>& scores,
+                          Sums<n>& slopes) {
+  const float factor = float(task.scale) * kLog2E;
+  auto for_all = [&](bool plain) {
+    WHERRY_EACH(j, n / 8) WHERRY_EACH(i, 4) {
+      const Query query = query_at(j, i);
+      float &score = scores.part[j][i], &slope = slopes.part[j][i];
+      const float kept = !plain && task.dropout ? task.dropout.factor(query.mask, key_at(j, i)) : 1;
+      const float weight = quick_exp2(score * factor - query.log_sum);
+      const bool seen = plain || query.sees(key_at(j, i));
+      slope = seen ? weight * (slope * kept - query.mean) : 0;
+      score = seen ? weight * kept : 0;
+    }
+  };
+  all_seen && !task.dropout ? for_all(true) : for_all(false);
 }
 
 // It also leaves each query's description in `described`, [heads, tokens], for the kernel of the keys.
@@ -166,9 +181,9 @@ __global__ void __launch_bounds__(32 * kMaxWarps)
   };
   task.template for_keys<n>(gradients.from(task.own_count()), begin, [&](int start, auto keys, auto values) {
     Sums<n> scores = queries.template score<n>(keys), slopes = gradients.template score<n>(values);
-    WHERRY_EACH(j, n / 8) WHERRY_EACH(i, 4) {
-      differentiate(task, own[i / 2], start + own_column(j) + i % 2, scores.part[j][i], slopes.part[j][i]);
-    }
+    differentiate(
+        task, own[0].sees_all(start, n) && own[1].sees_all(start, n), [&](int, int i) { return own[i / 2]; },
+        [&](int j, int i) { return start + own_column(j) + i % 2; }, scores, slopes);
     keys.mix(slopes, results);
   });
   WHERRY_EACH(half, 2) store_row(results, half, task.scale, for_query, blockIdx.y, task.own_first());
@@ -201,7 +216,7 @@ __global__ void __launch_bounds__(32 * kMaxWarps)
   const int steps = tiles * task.group;
   auto load = [&](int step) {
     if (step >= steps) return;
-    const Index head = blockIdx.y * task.group + step / tiles, start = first + step % tiles * n;
+    const int head = blockIdx.y * task.group + step / tiles, start = first + step % tiles * n;
     buffers.from(step % 2 * 2 * n).start_loading(task.query, head, start, n);
     buffers.from((step % 2 * 2 + 1) * n).start_loading(grad, head, start, n);
     for (int i = threadIdx.x; i < n; i += blockDim.x) {
@@ -221,13 +236,12 @@ __global__ void __launch_bounds__(32 * kMaxWarps)
     if (start >= ends[warp] || start + n <= starts[warp]) continue;
     const Tile<T, size> queries = buffers.from(step % 2 * 2 * n), gradients = queries.from(n);
     Sums<n> weights = keys.template score<n>(queries), slopes = values.template score<n>(gradients);
-    WHERRY_EACH(j, n / 8) WHERRY_EACH(i, 2) {
-      const Query query = passing[step % 2][own_column(j) + i];
-      WHERRY_EACH(half, 2) {
-        differentiate(task, query, task.own_first() + own_row(half), weights.part[j][2 * half + i],
-                      slopes.part[j][2 * half + i]);
-      }
-    }
+    const Query* tile = passing[step % 2];  // what they see only moves forward
+    const int own = task.own_first() + 16 * warp;
+    differentiate(
+        task, tile[0].sees_all(own, 16) && tile[n - 1].sees_all(own, 16),
+        [&](int j, int i) { return tile[own_column(j) + i % 2]; },
+        [&](int, int i) { return task.own_first() + own_row(i / 2); }, weights, slopes);
     gradients.mix(weights, value_sums);
     queries.mix(slopes, key_sums);
   }

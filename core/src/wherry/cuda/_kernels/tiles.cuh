@@ -35,15 +35,18 @@ struct Tile {
 
   // With the whole block, to be followed by finish_copies. What the source lacks is zero.
   void start_loading(const Tokens<T>& source, Index head, Index first, int rows) const {
-    for (int run = threadIdx.x; run < rows * (size / kRun); run += blockDim.x) {
-      const int row = run / (size / kRun), column = run % (size / kRun) * kRun;
-      const Index count = first + row < source.count ? source.features - column : 0;
-      const T* at = source.data + source.offset(first + row, head) + column;
-      if (is_whole<T, kRun>(at, count, 1)) {
-        start_copy(from(row).data + column, at);
-      } else {
-        *reinterpret_cast<Stored<T, kRun>*>(from(row).data + column) = fetch<kRun>(at, 0, count);
-      }
+    constexpr int kRuns = size / kRun;  // at most a warp's, so a thread keeps to its column
+    const int column = threadIdx.x % kRuns * kRun, step = blockDim.x / kRuns;
+    const int present = least<Index>(rows, source.count - first), count = source.features - column;
+    int row = threadIdx.x / kRuns;
+    const T* at = source.data + source.offset(first + row, head) + column;
+    const Index jump = step * source.token_stride;
+    if (is_whole<T, kRun>(at, count, 1) && jump % kRun == 0) {
+      for (; row < present; row += step, at += jump) start_copy(from(row).data + column, at);
+    }
+#pragma unroll 1
+    for (; row < rows; row += step, at += jump) {
+      *reinterpret_cast<Stored<T, kRun>*>(from(row).data + column) = fetch<kRun>(at, 0, row < present ? count : 0);
     }
   }
 

@@ -104,6 +104,7 @@ record(
     Call(T(4, 9)),
     Call(T(4, 9), return_inverse=True, return_counts=True),
     Call(Values([[1, 2], [0, 5], [1, 2]]), dim=0, return_inverse=True),
+    Call(Values([[3, 1, 3, 3], [0, 5, 0, -1]]), dim=1, return_inverse=True, return_counts=True),
     dtypes=("int64", "float32", "bool"),
     differentiable=0,
 )

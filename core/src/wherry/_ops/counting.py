@@ -16,7 +16,17 @@ from .._tensor import Tensor, function, public
 
 
 def _distinct(array: Any, inverse: Any, counts: Any, dim: int | None) -> Any:
-    return np.unique(array, False, inverse, counts, dim, equal_nan=False)
+    if dim is None or not array.size:
+        return np.unique(array, False, inverse, counts, dim, equal_nan=False)
+    # CuPy would order slices by their differences, which overflow, and in quadratic time.
+    rows = np.moveaxis(array, dim, 0).reshape(array.shape[dim], -1)
+    order = np.lexsort(np.ascontiguousarray(rows.T[::-1]))
+    rows, fresh = rows[order], np.ones_like(order, bool)
+    fresh[1:] = (rows[1:] != rows[:-1]).any(1)
+    places = np.empty_like(order)
+    places[order] = fresh.cumsum() - 1
+    results = [array.take(order[fresh], dim), *[places] * inverse, *[np.bincount(places)] * counts]
+    return tuple(results) if inverse or counts else results[0]
 
 
 @op(name="unique", differentiable=0)
@@ -34,8 +44,7 @@ def unique(
 ) -> Any:
     """It is always sorted."""
     dim = None if dim is None else wrap_dim("unique", dim, input.ndim)
-    wide = input.to(compute_dtype(input.dtype)) if input.is_cuda else input  # CuPy cannot order rows of the others
-    results = _unique(wide, return_inverse, return_counts, dim)
+    results = _unique(input.to(compute_dtype(input.dtype)), return_inverse, return_counts, dim)
     return (results[0].to(input.dtype), *results[1:]) if isinstance(results, tuple) else results.to(input.dtype)
 
 

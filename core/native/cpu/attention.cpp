@@ -18,6 +18,7 @@ namespace {
 constexpr int64_t kQueryBlock = 8 * kTileRows;
 constexpr int64_t kKeyBlock = 128;
 constexpr int64_t kScores = kQueryBlock * kKeyBlock;
+constexpr int64_t kTokensAhead = 16;  // they lie too far apart for the hardware to follow
 constexpr float kInfinity = __builtin_inff();
 constexpr Format kFloats{DType::Float32, false};
 
@@ -72,16 +73,19 @@ class Row {
 
   void read(const Operand& source, int64_t first, int64_t count, int64_t head, float* target) const {
     const Convert convert = converter(source.dtype(), DType::Float32);
+    const int64_t bytes = size * item_size(source.dtype());
     for (int64_t token = first; token < first + count; ++token, target += stride) {
-      convert(source.at(token * source.stride(0) + head * source.stride(1)), 1, reinterpret_cast<char*>(target), 1,
-              size);
+      const int64_t at = token * source.stride(0) + head * source.stride(1);
+      fetch_ahead(source.at(at + kTokensAhead * source.stride(0)), bytes);
+      convert(source.at(at), 1, reinterpret_cast<char*>(target), 1, size);
       std::fill(target + size, target + stride, 0.0f);
     }
   }
 
   void write(const float* source, const Operand& target, int64_t first, int64_t count, int64_t head) const {
     for (int64_t i = 0; i < count; ++i) {
-      write_floats(source + i * stride, target, (first + i) * target.stride(0) + head * target.stride(1), size);
+      write_floats(source + i * stride, target, (first + i) * target.stride(0) + head * target.stride(1), size,
+                   2 * kTokensAhead * target.stride(0));
     }
   }
 
@@ -170,9 +174,7 @@ void attend_one(const Row& row, Scratch& scratch, const Operand& output, const O
            in_place ? source.stride(0) : row.stride);
     }
   };
-  auto fetch = [&](const float* token) {  // tokens lie too far apart for the hardware to follow
-    for (int64_t at = 0; at < row.size; at += 16) __builtin_prefetch(token + at);
-  };
+  auto fetch = [&](const float* token) { fetch_ahead(token, row.size * sizeof(float)); };
   for (int64_t i = 0; i < row.heads; ++i)
     row.read(row.query, row.first_query, 1, row.first_head + i, queries + i * row.stride);
   for_blocks(row.key, [&](int64_t start, int64_t count, const float* keys, int64_t stride) {

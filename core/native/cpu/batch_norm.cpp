@@ -8,19 +8,8 @@
 namespace wherry {
 namespace {
 
-// Some of a gradient, as it is before a ReLU whose result is `rectified`, if there is one.
-const float* read_gradient(const Operand& gradient, const Operand& rectified, int64_t at, int64_t count, float* buffer,
-                           float* spare) {
-  const float* values = read_floats(gradient, at, count, rectified ? spare : buffer);
-  if (!rectified) return values;
-  const float* results = read_floats(rectified, at, count, buffer);
-  WHERRY_INDEPENDENT
-  for (int64_t i = 0; i < count; ++i) {
-    const float value = values[i];
-    buffer[i] = results[i] <= 0 ? 0 : value;
-  }
-  return buffer;
-}
+// The same expression forward and backward, so that both find the same side of the ReLU.
+inline float normalised(float x, float mean, float slope, float shift) { return (x - mean) * slope + shift; }
 
 struct Batch {
   int64_t rows, channels;
@@ -52,24 +41,14 @@ struct Batch {
     });
   }
 
-  // For each channel the sums of a and of a * (b - centre), where a is itself centred if it is b.
-  std::vector<double> moments(const Operand& a, const Operand& b, const std::vector<float>& centres,
-                              const Operand& rectified = {}) const {
+  // Each channel's two sums, to which add(first element, count, two buffers, the sums, the other sums) adds a wide row.
+  template <class Add>
+  std::vector<double> moments(Add add) const {
     const int64_t step = width();
-    const std::vector<float> wide = repeated(centres);
-    const float* centre = wide.data();
-    const float own = &a == &b;
     std::vector<float> partial(divide_up(rows * channels, slab()) * 2 * step);
     for_rows([&](int64_t slab, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
-      const float* x = read_gradient(a, rectified, at, count, first_buffer, second_buffer);
-      const float* y = own ? x : read_floats(b, at, count, second_buffer);
-      float *sums = partial.data() + 2 * slab * step, *products = sums + step;
-      const float centring = own;
-      WHERRY_INDEPENDENT
-      for (int64_t i = 0; i < count; ++i) {
-        const float value = x[i] - centring * centre[i];
-        sums[i] += value, products[i] += value * (y[i] - centre[i]);
-      }
+      float* const sums = partial.data() + 2 * slab * step;
+      add(at, count, first_buffer, second_buffer, sums, sums + step);
     });
     std::vector<double> totals(2 * channels);
     for (size_t at = 0; at < partial.size(); at += channels) {
@@ -82,6 +61,12 @@ struct Batch {
   std::vector<float> values_of(const Operand& operand, float otherwise = 0) const {
     return operand ? std::vector<float>(operand.as<float>(), operand.as<float>() + channels)
                    : std::vector<float>(channels, otherwise);
+  }
+
+  std::vector<float> slopes(const Operand& weight, const std::vector<float>& variance) const {
+    std::vector<float> result = values_of(weight, 1);
+    for (int64_t i = 0; i < channels; ++i) result[i] /= std::sqrt(variance[i] + epsilon);
+    return result;
   }
 };
 
@@ -100,7 +85,16 @@ WHERRY_KERNEL(batch_norm) {
                                      batch.channels, variance.data());
       for (int64_t i = 0; i < batch.channels; ++i) mean[i] += row[i] / samples;
     }
-    const std::vector<double> sums = batch.moments(input, input, mean);
+    const std::vector<float> centres = batch.repeated(mean);
+    const std::vector<double> sums =
+        batch.moments([&](int64_t at, int64_t count, float* buffer, float*, float* sums, float* squares) {
+          const float *x = read_floats(input, at, count, buffer), *centre = centres.data();
+          WHERRY_INDEPENDENT
+          for (int64_t i = 0; i < count; ++i) {
+            const float value = x[i] - centre[i];
+            sums[i] += value, squares[i] += value * value;
+          }
+        });
     for (int64_t i = 0; i < batch.channels; ++i) {
       const double error = sums[i] / batch.rows;
       mean[i] += error, variance[i] = std::max(sums[batch.channels + i] / batch.rows - error * error, 0.0);
@@ -108,9 +102,7 @@ WHERRY_KERNEL(batch_norm) {
   }
   std::copy(mean.begin(), mean.end(), operands[7].as<float>());
   std::copy(variance.begin(), variance.end(), operands[8].as<float>());
-  std::vector<float> slope = batch.values_of(operands[1], 1);
-  for (int64_t i = 0; i < batch.channels; ++i) slope[i] /= std::sqrt(variance[i] + batch.epsilon);
-  const std::vector<float> wide[] = {batch.repeated(mean), batch.repeated(slope),
+  const std::vector<float> wide[] = {batch.repeated(mean), batch.repeated(batch.slopes(operands[1], variance)),
                                      batch.repeated(batch.values_of(operands[2]))};
   const Operand &residual = operands[5], &output = operands[6];
   batch.for_rows([&](int64_t, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
@@ -122,45 +114,70 @@ WHERRY_KERNEL(batch_norm) {
     if (residual) {
       const float* skipped = read_floats(residual, at, count, second_buffer);
       WHERRY_INDEPENDENT
-      for (int64_t i = 0; i < count; ++i) results[i] = rectify((x[i] - centre[i]) * gain[i] + shift[i] + skipped[i]);
+      for (int64_t i = 0; i < count; ++i)
+        results[i] = rectify(normalised(x[i], centre[i], gain[i], shift[i]) + skipped[i]);
     } else {
       WHERRY_INDEPENDENT
-      for (int64_t i = 0; i < count; ++i) results[i] = rectify((x[i] - centre[i]) * gain[i] + shift[i]);
+      for (int64_t i = 0; i < count; ++i) results[i] = rectify(normalised(x[i], centre[i], gain[i], shift[i]));
     }
     write_floats(results, output, at, count);
   });
 }
 
 // Operands: gradient, input, weight, mean, variance, the result if ReLU followed, bias; the gradients of input,
-// weight, bias and, if it is wanted, the residual.
+// weight, bias and, if one was added before the ReLU, the residual. Only then is the result read.
 WHERRY_KERNEL(batch_norm_backward) {
   const Batch& batch = settings_of<Batch>(call);
-  const Operand* operands = call.operands;
-  std::vector<float> mean = batch.values_of(operands[3]), gain = batch.values_of(operands[2], 1), slope = gain,
-                     shift = gain;
-  const std::vector<double> sums = batch.moments(operands[0], operands[1], mean, operands[5]);
+  const Operand *operands = call.operands, &input = operands[1], &for_input = operands[7], &gated = operands[10];
+  const std::vector<float> variance = batch.values_of(operands[4]), gain = batch.slopes(operands[2], variance);
+  const std::vector<float> forward[] = {batch.repeated(batch.values_of(operands[3])), batch.repeated(gain),
+                                        batch.repeated(batch.values_of(operands[6]))};
+  const float *centres = forward[0].data(), *gains = forward[1].data(), *shifts = forward[2].data();
+  const float closed = batch.relu && !gated ? 0 : __builtin_nanf("");  // nothing is at most NaN
+  auto gate = [=](float g, float x, int64_t i) {
+    return normalised(x, centres[i], gains[i], shifts[i]) <= closed ? 0 : g;
+  };
+
+  const std::vector<double> sums =
+      batch.moments([&, centres, gate](int64_t at, int64_t count, float* first_buffer, float* second_buffer,
+                                       float* sums, float* products) {
+        const float* g = read_floats(operands[0], at, count, first_buffer);
+        if (gated) {
+          const float* results = read_floats(operands[5], at, count, second_buffer);
+          float* passed = floats_for(gated, at, first_buffer);
+          WHERRY_INDEPENDENT
+          for (int64_t i = 0; i < count; ++i) {
+            const float value = g[i];
+            passed[i] = results[i] <= 0 ? 0 : value;
+          }
+          write_floats(g = passed, gated, at, count);
+        }
+        const float* x = read_floats(input, at, count, second_buffer);
+        WHERRY_INDEPENDENT
+        for (int64_t i = 0; i < count; ++i) {
+          const float value = gate(g[i], x[i], i);
+          sums[i] += value, products[i] += value * (x[i] - centres[i]);
+        }
+      });
   const double share = batch.training ? 1.0 / batch.rows : 0;
+  std::vector<float> tilt = gain, level = gain;
   for (int64_t i = 0; i < batch.channels; ++i) {
-    const double scale = 1 / std::sqrt(operands[4].as<float>()[i] + batch.epsilon),
-                 product = sums[batch.channels + i] * scale;
+    const double scale = 1 / std::sqrt(variance[i] + batch.epsilon), product = sums[batch.channels + i] * scale;
     operands[8].as<float>()[i] = product, operands[9].as<float>()[i] = sums[i];
-    gain[i] *= scale;
-    slope[i] = -gain[i] * product * scale * share, shift[i] = -gain[i] * sums[i] * share;
+    tilt[i] *= -product * scale * share, level[i] *= -sums[i] * share;
   }
-  const std::vector<float> wide[] = {batch.repeated(mean), batch.repeated(slope), batch.repeated(shift),
-                                     batch.repeated(gain)};
-  const Operand &for_input = operands[7], &for_residual = operands[10];
-  batch.for_rows([&](int64_t, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
-    const float *centres = wide[0].data(), *slopes = wide[1].data(), *shifts = wide[2].data(), *gains = wide[3].data();
-    float* masked = for_residual ? floats_for(for_residual, at, second_buffer) : second_buffer;
-    const float* g = read_gradient(operands[0], operands[5], at, count, masked, first_buffer);
-    if (for_residual) write_floats(g, for_residual, at, count);
-    const float* x = read_floats(operands[1], at, count, first_buffer);
-    float* results = floats_for(for_input, at, first_buffer);
-    WHERRY_INDEPENDENT
-    for (int64_t i = 0; i < count; ++i) results[i] = (x[i] - centres[i]) * slopes[i] + shifts[i] + g[i] * gains[i];
-    write_floats(results, for_input, at, count);
-  });
+  const std::vector<float> backward[] = {batch.repeated(tilt), batch.repeated(level)};
+  batch.for_rows(
+      [&, centres, gains, gate](int64_t, int64_t at, int64_t count, float* first_buffer, float* second_buffer) {
+        const float *tilts = backward[0].data(), *levels = backward[1].data();
+        const float* g = read_floats(gated ? gated : operands[0], at, count, second_buffer);
+        const float* x = read_floats(input, at, count, first_buffer);
+        float* results = floats_for(for_input, at, first_buffer);
+        WHERRY_INDEPENDENT
+        for (int64_t i = 0; i < count; ++i)
+          results[i] = (x[i] - centres[i]) * tilts[i] + levels[i] + gate(g[i], x[i], i) * gains[i];
+        write_floats(results, for_input, at, count);
+      });
 }
 
 // Operands: the running mean and variance, the batch's. Settings: channels, momentum, what makes the variance unbiased.

@@ -18,7 +18,8 @@ class Walk {
   void run(int64_t first, int64_t last) const {
     alignas(64) char buffers[kMaxOperands][kBufferBytes];
     char* arrays[kMaxOperands];
-    const int64_t inner = nest_.inner_size(), capacity = std::min(kBufferBytes / item_size(compute_), last - first);
+    const int64_t inner = nest_.inner_size();
+    int64_t capacity = std::min(kBufferBytes / item_size(compute_), last - first);
     bool constant[kMaxOperands], flat[kMaxOperands], in_rows[kMaxOperands], buffered = false;
     for (int i = 0; i <= output_; ++i) {
       const bool native = operands_[i].dtype() == (i == output_ ? result_ : compute_);
@@ -28,6 +29,12 @@ class Walk {
       buffered |= !flat[i] && !in_rows[i];
       arrays[i] = buffers[i];
       if (constant[i]) converter(operands_[i].dtype(), compute_)(operands_[i].data, 0, buffers[i], 1, capacity);
+      if (i != output_ && !constant[i] && nest_.rank == 2 && nest_.strides(i)[0] == 0 && inner < kLongRow &&
+          inner < capacity) {
+        // One short row for all, such as an image's mean: runs of whole rows can share its buffer.
+        constant[i] = true;
+        gather(i, first, capacity = capacity / inner * inner, buffers[i]);
+      }
     }
     for (int64_t at = first, count; at < last; at += count) {
       count = buffered ? std::min(capacity, last - at) : last - at;
@@ -48,6 +55,8 @@ class Walk {
  private:
   void gather(int operand, int64_t first, int64_t count, char* buffer) const {
     const Operand& source = operands_[operand];
+    if (compute_ == DType::Float32 && nest_.is_flat(operand))
+      return void(read_floats(source, first, count, reinterpret_cast<float*>(buffer)));
     const Convert convert = converter(source.dtype(), compute_);
     const int64_t stride = nest_.inner_stride(operand), size = item_size(compute_);
     nest_.runs(operand, first, count, [&](int64_t offset, int64_t done, int64_t run) {
@@ -57,6 +66,8 @@ class Walk {
 
   void scatter(int64_t first, int64_t count, const char* buffer) const {
     const Operand& target = operands_[output_];
+    if (result_ == DType::Float32 && nest_.is_flat(output_))
+      return write_floats(reinterpret_cast<const float*>(buffer), target, first, count);
     const Convert convert = converter(result_, target.dtype());
     const int64_t stride = nest_.inner_stride(output_), size = item_size(result_);
     nest_.runs(output_, first, count, [&](int64_t offset, int64_t done, int64_t run) {

@@ -46,7 +46,7 @@ Right right_block(const Product& product, Range columns, int64_t start, int64_t 
   return Right::packed(panels, format.words(depth));
 }
 
-// With a few slivers, a packed factor takes about as long to arrive from memory as to multiply. So its panels are used
+// With few slivers, a packed factor's arrival from memory is a real share of the work. So its panels are used
 // one at a time, in the order in which they lie, and each sliver fetches its share of what comes next.
 void run_streaming(const Product& product, Left left, Range rows, Range columns) {
   const Target& whole = product.target;
@@ -78,13 +78,32 @@ void run_streaming(const Product& product, Left left, Range rows, Range columns)
   }
 }
 
+// A sliver's lines are too short for the hardware to follow, so each tile fetches its share of the next sliver's.
+void run_sliver(bool pairs, Left left, Right right, Target target, Factor stored, int64_t rows, int64_t columns,
+                int64_t words) {
+  const int64_t share = round_up(divide_up(words, divide_up(columns, kTileColumns)), 16);
+  const int64_t line = left.depth_stride == 1 ? left.row_stride : left.depth_stride == kTileRows ? words : 0;
+  for (int64_t column = 0, word = 0; column < columns; column += kTileColumns, word += share) {
+    const int64_t width = std::min<int64_t>(kTileColumns, columns - column);
+    for (int row = 0; row < kTileRows; ++row) {
+      if (line) fetch_ahead(left.words + left.sliver_stride + row * line + word, 4 * std::min(share, words - word));
+      if (stored.data) fetch_ahead(stored.from(kTileRows + row, column).data, width * item_size(stored.dtype));
+    }
+    multiply(pairs, left, right, target.adding_from(0, column, {target.values + column, target.stride}), rows, width,
+             words);
+    right.words += right.panel_stride;
+  }
+}
+
 // `left` starts at the block's first row.
 void run_block(const Product& product, Left left, Range rows, Range columns) {
   const bool large = product.columns * product.depth > (1 << 16);
-  if (product.panels && large && rows.count > kTileRows && rows.count <= 8 * kTileRows)
+  const int64_t stretch = stretch_of(product.format, product.depth);
+  const bool left_stays =
+      rows.count <= 8 * kTileRows || rows.count * product.format.words(stretch) * 4 <= kBlockBytes * 2 / 3;
+  if (product.panels && large && rows.count > kTileRows && left_stays)
     return run_streaming(product, left, rows, columns);
   const Target& whole = product.target;
-  const int64_t stretch = stretch_of(product.format, product.depth);
   const bool one_stretch = product.depth <= stretch;
   thread_local Scratch scratch;
   const int64_t stride = whole.values ? whole.stride : round_up(columns.count, 16);
@@ -93,9 +112,13 @@ void run_block(const Product& product, Left left, Range rows, Range columns) {
   // Reading a large factor where it lies would touch a page for each vector.
   const bool few_rows = rows.count <= 2 * kTileRows && !large;
 
+  const Factor stored =
+      whole.values ? Factor{reinterpret_cast<const char*>(whole.values), DType::Float32, stride, 1} : product.stored;
+
   int64_t start = 0;
   do {
     const int64_t depth = std::min(stretch, product.depth - start);
+    const bool stores = stored.data && (whole.values || start + depth == product.depth);
     const Right right = right_block(product, columns, start, depth, few_rows);
     Left sliver = left;
     sliver.words += product.format.words(start) * left.depth_stride;
@@ -103,7 +126,9 @@ void run_block(const Product& product, Left left, Range rows, Range columns) {
       const int64_t height = std::min<int64_t>(kTileRows, rows.count - row);
       Target target = Target::accumulating(sums + (whole.values || !one_stretch ? row * stride : 0), stride);
       if (start == 0) target = whole.adding_from(rows.first + row, columns.first, target);
-      multiply(product.format.pairs, sliver, right, target, height, columns.count, product.format.words(depth));
+      run_sliver(product.format.pairs, sliver, right, target,
+                 stores ? stored.from(rows.first + row, columns.first) : Factor{}, height, columns.count,
+                 product.format.words(depth));
       if (!product.epilogue || start + depth < product.depth) continue;
       for (int64_t i = 0; i < height; ++i) {
         product.epilogue(rows.first + row + i, columns.first, target.values + i * stride, columns.count);

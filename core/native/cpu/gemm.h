@@ -17,6 +17,7 @@ struct Product {
   Target target;                  // if its values are null, only the epilogue sees the sums
   const float* panels = nullptr;  // the right factor from pack_whole_right
   Epilogue epilogue;
+  Factor stored = {};           // where the epilogue puts the sums, so that those lines are fetched in time
   bool left_is_cached = false;  // so it is read where it lies, even across its rows
 };
 

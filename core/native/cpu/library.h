@@ -36,6 +36,11 @@ inline To reinterpret(From value) {
   return result;
 }
 
+// Asks for memory that will be needed soon. Any address will do.
+inline void fetch_ahead(const void* start, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at, 0, 2);
+}
+
 // Elements that are worth a task of their own.
 constexpr int64_t kGrain = 1 << 14;
 

@@ -28,7 +28,7 @@ void add_floats(const Operand& source, int64_t first, int64_t count, float* sums
   float buffer[kRun];
   for (int64_t done = 0; done < count; done += kRun) {
     const int64_t run = std::min(kRun, count - done);
-    const float* values = read_floats(source, first + done, run, buffer);
+    const float* values = read_floats(source, first + done, run, buffer, 0);
     for (int64_t i = 0; i < run; ++i) sums[done + i] += values[i];
   }
 }
@@ -59,13 +59,14 @@ WHERRY_KERNEL(matmul) {
     auto finish = [&](int64_t row, int64_t column, float* sums, int64_t count) {
       const int64_t at = origin + row * columns + column;
       if (adds_narrow) add_floats(output, at, count, sums);
-      if (hidden) write_floats(sums, hidden, at, count);
+      if (hidden) write_floats(sums, hidden, at, count, 2 * kTileRows * columns);
       float* results = activation ? floats_for(output, at, sums) : sums;
       char* const arrays[] = {reinterpret_cast<char*>(sums), reinterpret_cast<char*>(results)};
       if (activation) activation(arrays, count);
-      write_floats(results, output, at, count);
+      write_floats(results, output, at, count, 0);
     };
     if (activation || !product.target.values) product.epilogue = std::ref(finish);
+    product.stored = {output.at(origin), output.dtype(), columns, 1};
     run_product(product, threads);
   };
 

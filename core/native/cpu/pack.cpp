@@ -60,7 +60,7 @@ void pack_across(const Factor& factor, Format format, int64_t lines, int64_t dep
         sources[i] = first_words(factor.from(first, k), format, count, depth - k, buffers[i]);
         // Each step in depth is on another page, where no hardware prefetcher follows.
         for (int64_t ahead = k + kWords * step; ahead < std::min(depth, k + (kWords + 1) * step); ++ahead) {
-          for (int64_t at = 0; at < span; at += 64) __builtin_prefetch(factor.from(first, ahead).data + at, 0, 2);
+          fetch_ahead(factor.from(first, ahead).data, span);
         }
       }
       float* target = groups + first * words + word * width;
@@ -98,6 +98,8 @@ void pack_along(const Factor& factor, Format format, int64_t columns, int64_t de
       const int64_t count = std::min(span, depth - first);
       const float* lines[4];
       for (int i = 0; i < 4; ++i) {
+        if (factor.depth_stride == 1 && column + i + 4 < columns)
+          fetch_ahead(factor.from(column + i + 4, first).data, count * item_size(factor.dtype));
         lines[i] = column + i < columns ? line_words(factor.from(column + i, first), format, count, buffers[i]) : zeros;
       }
       transpose_four(lines, format.words(count), target + format.words(first) * kTileColumns);

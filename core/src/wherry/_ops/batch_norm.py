@@ -79,7 +79,7 @@ def batch_norm_backward(
     mean: Layout,
     variance: Layout,
     rectified: Layout | None,  # the result, if it went through ReLU: the gradient counts as 0 where that is 0
-    bias: Layout | None,  # unless `masked`, a GPU works out that result again, which is less to read
+    bias: Layout | None,  # unless `masked`, the kernel works out that result again, which is less to read
     eps: float,
     training: bool,
     masked: bool,  # whether a residual was added, whose gradient that is

@@ -71,13 +71,13 @@ class _Geometry:
             raise RuntimeError(f"convolution: needs a floating dtype, got {precision}")
         self.output = (image[0], weight[0], *output_sizes("convolution", image, weight[2:], sliding))
         self.settings = [*window_settings(image, self.output, weight[2:], sliding), weight[0], groups, precision.code]
-        self.sums = precision if gpu else float32  # the dtype of the gradients
         self.depthwise = groups == image[1] == weight[0] > 1 and not gpu
         self.winograd = (
             precision is float32 and groups == 1 and not gpu and _suits_winograd(self.output, weight, sliding)
         )
         self.kernel = "depthwise" if self.depthwise else "winograd" if self.winograd else "convolution"
         self._only = float32 if self.depthwise or self.winograd else None  # the one dtype that the kernel reads
+        self.sums = self._only or precision  # of the image's gradient
         self._groups, self._precision = groups, precision
         self.weight_order = [2, 3, 1, 0] if self.depthwise else [0, 2, 3, 1]
 
@@ -127,7 +127,7 @@ def convolve(
 def convolve_back(
     grad: Layout, weight: Layout, shape: Shape, sliding: Any, groups: int, precision: DType | None
 ) -> Plan | None:
-    """The gradient for an image of this shape: on the CPU in float32 or wider."""
+    """The gradient for an image of this shape. A depthwise one on the CPU is float32 or wider."""
     precision = precision_of("conv_transpose", precision, grad, weight)
     geometry = _Geometry(shape, weight.shape, sliding, groups, precision, grad.device)
     geometry.require_output(grad)
@@ -146,9 +146,8 @@ def correlate(image: Layout, grad: Layout, shape: Shape, sliding: Any, groups: i
         return None
     pixels, size = grad.numel // shape[0], Layout(shape, float32).numel
     slabs = 1 << (max(1, min(16, _PARTIAL_SUMS // size, pixels // 256)).bit_length() - 1)
-    output = ordered((slabs, *shape), float32, [0, 3, 4, 2, 1])
-    if image.device:
-        output = ordered((1, *shape), float32, [0, 1, 3, 4, 2])
+    order = [0, 1, 3, 4, 2] if geometry.kernel == "convolution" else [0, 3, 4, 2, 1]
+    output = ordered((1 if image.device else slabs, *shape), float32, order)
     return kernel(
         f"{geometry.kernel}_weight", [output], geometry.settings, inputs=[geometry.image(image), geometry.image(grad)]
     )

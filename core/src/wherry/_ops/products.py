@@ -21,7 +21,7 @@ from .._shapes import broadcast, describe, view_strides
 from .._tensor import Tensor, public
 
 # Up to this many rows, packing a weight is a real share of the product, so a constant weight is kept packed.
-_FEW_ROWS = 128
+_FEW_ROWS = 256
 
 
 def _has_kernel(dtype: DType) -> bool:

@@ -143,10 +143,13 @@ def test_ranks_on_one_host_cannot_be_reached_from_the_network(tmp_path):
     run([*LAUNCH, "-n", 2, "--devices", "cpu", script])
 
 
-def test_no_checkpoint_goes_into_a_temporary_copy_of_the_working_folder(monkeypatch, tmp_path):
+def test_no_result_goes_into_a_temporary_copy_of_the_working_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("WHERRY_WORKING_COPY", "1")
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match="needs an absolute path"):
         dist.save("saved", wy.nn.Linear(2, 2))
+    with pytest.raises(UserError, match="needs an absolute path"):
+        wy.save({}, "state.safetensors")
+    assert not list(tmp_path.iterdir())
     dist.save(tmp_path / "saved", wy.nn.Linear(2, 2))
     assert dist.is_saved("saved")

@@ -31,6 +31,11 @@ def dump_folder() -> Path | None:
     return Path(text).expanduser() if text else None
 
 
+def is_working_copy() -> bool:
+    """WHERRY_WORKING_COPY, which `wherry launch --ray` sets: whether the working folder is a temporary copy."""
+    return bool(os.environ.get("WHERRY_WORKING_COPY"))
+
+
 def cache_folder() -> Path:
     """WHERRY_CACHE: where compiled code is kept, in place of `wherry` in the user's cache folder."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "wherry"

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ._settings import is_working_copy
+from .errors import UserError
+
 PARTIAL_SUFFIX = ".partial"
 
 _DTYPES = {
@@ -15,9 +18,15 @@ _DTYPES = {
 }  # fmt: skip
 
 
+def require_lasting(path: str | os.PathLike[str]) -> None:
+    if is_working_copy() and not Path(path).is_absolute():
+        raise UserError(f"on Ray the working folder is a temporary copy, so a result needs an absolute path: {path}")
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields a temporary path to write. Once the block ends without an error, that file takes the place of `path`."""
+    require_lasting(path)
     target = Path(path).resolve()
     temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
     try:

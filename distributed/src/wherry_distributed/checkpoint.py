@@ -18,10 +18,8 @@ from typing import Any, NamedTuple
 
 import wherry as wy
 from wherry import Tensor, nn
-from wherry.errors import UserError
-from wherry.files import PARTIAL_SUFFIX, map_safetensors, write_safetensors
+from wherry.files import PARTIAL_SUFFIX, map_safetensors, require_lasting, write_safetensors
 
-from . import settings
 from .collectives import all_gather_object, broadcast, broadcast_object
 from .group import Group, process, world
 from .placement import Placement, placement_of, with_rows
@@ -134,10 +132,7 @@ def _checksum(path: Path) -> int:
 def save_state(state: Mapping[Any, Any], path: Path_, group: Group | None = None) -> None:
     """Saves nested dicts. Each `Part` is joined with the other ranks'; everything else is the first rank's."""
     group, folder, leaves = group or world(), Path(path), dict(_leaves(state))
-    if settings.is_working_copy() and not folder.is_absolute():
-        raise UserError(
-            f"on Ray the working folder is a temporary copy, so a checkpoint needs an absolute path: {path}"
-        )
+    require_lasting(folder)
     parts = {keys: value for keys, value in leaves.items() if isinstance(value, Part)}
     tensors, token = list(_deal(parts, group).items()), broadcast_object(os.urandom(4).hex(), 0, group)
     files = [f"rank-{rank}-{token}.safetensors" for rank in range(group.size)]

@@ -28,11 +28,6 @@ def restarts() -> int | None:
     return int(os.environ["WHERRY_RESTARTS"]) if "WHERRY_RESTARTS" in os.environ else None
 
 
-def is_working_copy() -> bool:
-    """WHERRY_WORKING_COPY, which `wherry launch --ray` sets: whether the working folder is a temporary copy."""
-    return bool(os.environ.get("WHERRY_WORKING_COPY"))
-
-
 def launched_ranks() -> int:
     return next((int(os.environ[name]) for name in _JOB_SIZES if name in os.environ), 1)
 

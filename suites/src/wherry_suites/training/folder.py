@@ -13,8 +13,8 @@ from typing import Any, Self
 
 import wherry as wy
 from wherry.errors import UserError
-from wherry.files import PARTIAL_SUFFIX, write_json
-from wherry_distributed import checkpoint, settings
+from wherry.files import PARTIAL_SUFFIX, require_lasting, write_json
+from wherry_distributed import checkpoint
 
 from ..team import ALONE, Team
 
@@ -26,8 +26,7 @@ class OutputFolder:
 
     def __init__(self, path: str | os.PathLike[str], job: dict[str, Any], team: Team = ALONE) -> None:
         self.path, self._team = Path(path).expanduser(), team
-        if settings.is_working_copy() and not self.path.is_absolute():
-            raise UserError("on Ray the working folder is a temporary copy, so --output must be an absolute path")
+        require_lasting(self.path)
         self.job = json.loads(json.dumps(job))
         self._checkpoints = self.path / "checkpoints"
         self._job_file = self._checkpoints / "job.json"

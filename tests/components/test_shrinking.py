@@ -74,6 +74,16 @@ def test_rows_that_are_held_out_score_only_the_new_model(classifier, tmp_path):
     assert after["scores"]["accuracy"] == json.loads((tmp_path / "metrics.json").read_text())["accuracy"]
 
 
+def test_rows_that_are_held_out_do_not_choose_the_cuts(classifier, tmp_path):
+    held_out = wy.randperm(len(ROWS), generator=wy.Generator().manual_seed(3))[: len(ROWS) // 2].tolist()
+    labels = [row["category"] for row in ROWS]
+    mislabelled = [row | {"category": labels[0]} if i in held_out else row for i, row in enumerate(ROWS)]
+    for name, rows in {"true": ROWS, "false": mislabelled}.items():
+        options = {"train": rows, "eval_fraction": 0.5, "seed": 3, "output": tmp_path / name, **UNCHANGED}
+        components.prune(classifier, channels=8, **options)
+    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("true", "false")}) == 1
+
+
 def test_a_student_follows_its_teacher_where_the_labels_are_wrong(classifier, tmp_path):
     shifted = [{"text": row["text"], "label": other["category"]} for row, other in zip(ROWS, ROWS[::-1], strict=True)]
     student = make_tiny(tmp_path / "tiny")

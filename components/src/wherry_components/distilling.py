@@ -21,19 +21,8 @@ from wherry_suites.data.examples import Examples
 from wherry_suites.data.table import listing
 from wherry_suites.job import Job
 from wherry_suites.tasks.classifier import Classifier
-from wherry_suites.tasks.task import Task
 
 from .comparison import compare
-
-
-def can_teach(task: Task) -> bool:
-    is_single = getattr(task, "problem", "single-label") == "single-label"
-    return is_single and task.name in ("text-classification", "image-classification")
-
-
-def stored_options(task: Task) -> dict[str, Any]:
-    """Those of the job that made a model, as far as they say what it is for."""
-    return {"task": task.name, "problem": getattr(task, "problem", None)}
 
 
 def _answers(teacher: str | os.PathLike[str], job: Job, labels: list[str], temperature: float) -> Any:
@@ -87,9 +76,9 @@ def distill(
     if not (0 < temperature < math.inf and 0 <= teacher_share <= 1):
         raise UserError("--temperature must be a positive number, and --teacher-share from 0 to 1")
     task = wherry_suites.load(teacher, device="cpu").task
-    if not can_teach(task):
+    if not task.picks_one_label:
         raise UserError(f"{teacher} cannot teach: only classifiers of texts or images with one label for each row can")
-    options = stored_options(task) | {option: value for option, value in options.items() if value is not None}
+    options = task.purpose() | {option: value for option, value in options.items() if value is not None}
     kind = type(task)
     del task
     job = finetuning.job_from(options | {"model": student}, config)

@@ -21,7 +21,7 @@ from wherry_suites.tasks.task import Task
 from wherry_suites.zoo.encoder import EncoderConfig
 
 from .comparison import compare
-from .distilling import can_teach, distill, stored_options
+from .distilling import distill
 
 _SAMPLE_ROWS = 512
 _BATCH_TOKENS = 512
@@ -29,6 +29,8 @@ _BATCH_TOKENS = 512
 
 def _sample(task: Task, job: Job) -> list[Tensors]:
     examples = task.read(job.train, job.columns, labelled=True)
+    if job.eval_fraction:  # the rows that will score the result must not choose it
+        examples, _ = examples.split(job.eval_fraction, wy.Generator().manual_seed(job.seed))
     rows = np.random.default_rng(job.seed).permutation(len(examples))[:_SAMPLE_ROWS]
     parts = within_budget(rows, examples.costs[rows], _BATCH_TOKENS)
     return [on_device(task.batch(examples, part, epoch=0), "cpu") for part in parts]
@@ -115,8 +117,8 @@ def prune(
     task = wherry_suites.load(model, precision="fp32", device="cpu", floats=True).task
     if not isinstance(task.config, EncoderConfig):
         raise UserError(f"{model} is a {task.family.name} model; only BERT, DistilBERT and RoBERTa can be pruned")
-    options = stored_options(task) | {option: value for option, value in options.items() if value is not None}
-    job, kind, is_taught = finetuning.job_from(options | {"model": model}, config), type(task), can_teach(task)
+    options = task.purpose() | {option: value for option, value in options.items() if value is not None}
+    job, kind, is_taught = finetuning.job_from(options | {"model": model}, config), type(task), task.picks_one_label
     _cut(task, job, layers, heads, channels)
     with tempfile.TemporaryDirectory(prefix="pruned-") as pruned:
         task.export(Path(pruned))

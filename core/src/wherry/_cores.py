@@ -1,4 +1,4 @@
-"""How many cores this process may keep busy."""
+"""How many cores this process may keep busy, and the cgroups that limit it."""
 
 import os
 from collections.abc import Iterator
@@ -12,20 +12,25 @@ def available_cores(root: Path = Path("/")) -> int:
     return max(1, min([cores, *_quotas(root)]))
 
 
-def _quotas(root: Path) -> Iterator[int]:
+def cgroups(controller: str, root: Path = Path("/")) -> Iterator[Path]:
+    """The folders of this process's groups and of those above them, in version 1 or 2."""
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return
     for line in memberships:
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         group = Path(path.lstrip("/"))
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # version 1 or 2
         # A container sees its own group at the top, whatever the path says, so the top is read too.
         for level in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level
+            yield root / "sys/fs/cgroup" / (controller if controllers else "") / level
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    for folder in cgroups("cpu", root):
+        for files in (["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]):
             with suppress(OSError):
                 quota, period = " ".join((folder / name).read_text() for name in files).split()
                 if quota not in ("max", "-1"):

@@ -17,7 +17,7 @@ import wherry as wy
 from wherry import Tensor, nn
 from wherry._modes import tracing
 from wherry._native import count_write, set_version
-from wherry.autograd.checks import tensors_in
+from wherry._nested import tensors_in
 
 from . import buckets
 from .batch_norm import synchronize_batch_norm

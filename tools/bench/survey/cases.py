@@ -47,7 +47,7 @@ def measured(call: Callable[[], Any], seconds: float = 0.4) -> dict[str, float]:
 
 def flops_of(call: Callable[[], Any]) -> int:
     """In the products of Wherry's ops, by the plain method. Attention is left out."""
-    from wherry.autograd.checks import tensors_in
+    from wherry._nested import tensors_in
     from wherry.compiler import tracing
     from wherry.compiler.costs import product_flops
 

@@ -20,7 +20,6 @@ from wherry.files import write_bytes
 from wherry_suites.data.readers import Source
 
 from ..comparison import rows_to_run
-from ..distilling import can_teach
 from ..surgery import evaluating
 from .mistakes import Mistakes
 from .recording import Layer, Step, record
@@ -121,7 +120,7 @@ def _of_folder(name: str | os.PathLike[str], data: Source | None) -> Findings:
     if data is not None:
         examples = task.read(data, {}, labelled=True)
         findings.scores = task.score(examples)
-        findings.mistakes = Mistakes.of(task, examples) if can_teach(task) else None
+        findings.mistakes = Mistakes.of(task, examples) if task.picks_one_label else None
     return findings
 
 

@@ -21,7 +21,6 @@ from wherry_suites.training.progress import Reporter
 from wherry_suites.zoo import PackedTokens, quantized
 
 from ..comparison import SENTENCE, measure
-from ..distilling import stored_options
 from .modules import Scheme, fake_quantize, round_layers, suited_layers
 
 _TRAINED = "trained"  # the folder of the job, inside the output
@@ -128,7 +127,7 @@ def quantize(
     scored = eval is not None or (data is not None and _can_score(task, data, columns, say))
     if task.name == "causal-lm" and scheme == Scheme():
         scheme = Scheme(group_size=_LANGUAGE_GROUP)
-    before, kind, stored = measure(task, shown, columns, scored), type(task), stored_options(task)
+    before, kind, stored = measure(task, shown, columns, scored), type(task), task.purpose()
     del task
     if train is not None:
         job = finetuning.job_from(

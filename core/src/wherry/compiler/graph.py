@@ -156,9 +156,10 @@ class Graph:
         return draw(self).string()
 
     def svg(self) -> str:
+        from .._drawing import svg
         from .picture import draw
 
-        return draw(self).draw(format="svg", prog="dot").decode()
+        return svg(draw(self))
 
     _repr_svg_ = svg
 

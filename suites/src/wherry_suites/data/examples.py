@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+import wherry as wy
 from wherry.errors import UserError
 
 from .batches import Indices
@@ -94,7 +95,9 @@ class Examples:
         items = None if self.items is None else self.items[rows]
         return replace(self, columns=columns, costs=self.costs[rows], items=items, summary=summary)
 
-    def split(self, held_out: Indices) -> tuple[Self, Self]:
+    def split(self, fraction: float, generator: wy.Generator) -> tuple[Self, Self]:
+        """The rows to train on, and that fraction held out."""
+        held_out = wy.randperm(len(self), generator=generator).numpy()[: max(1, round(fraction * len(self)))]
         if len(held_out) == len(self):
             raise UserError(f"--eval-fraction leaves none of the {len(self):,} rows to train on")
         rest = np.setdiff1d(np.arange(len(self)), held_out)

@@ -27,7 +27,7 @@ from ..data.table import Table
 from ..data.tokens import describe_lengths, in_groups
 from ..job import Job
 from ..repetition import compiled_once_repeated
-from ..training.trainer import Call
+from ..training.objective import Call
 from ..zoo import Pretrained
 from ..zoo.encoder import Embedder, EncoderConfig
 from ..zoo.sentence_modules import SentenceModules

@@ -75,6 +75,7 @@ class _Files:
 
 class ImageClassification(Classifier):
     name = "image-classification"
+    picks_one_label = True
     head = "ForImageClassification"
     takes = (ResNetConfig, VisionConfig)
     roles = ("image", "label")

@@ -29,7 +29,7 @@ from ..data.tokens import Encoder
 from ..hardware import Hardware
 from ..job import Job, flag
 from ..training.memory import within_available_memory
-from ..training.trainer import Objective
+from ..training.objective import Objective
 from ..zoo import Pretrained, adaptation, family_of, quantized
 from ..zoo.config import Config
 from ..zoo.peft import write_adapter
@@ -59,6 +59,7 @@ class Task(Objective, ABC):
     options: ClassVar[tuple[str, ...]] = ("max_length",)  # of those that only some tasks have
     watched = "loss"  # the score by which one model is better than another
     keeps_head = True  # whether the checkpoint's classifier is of use
+    picks_one_label = False  # for each whole row
     carried = "num_batches_tracked|mask_token"  # matches the stored tensors that an export keeps, though we use none
     hardware: Hardware
 
@@ -102,6 +103,10 @@ class Task(Objective, ABC):
         own = {"architectures": [self.family.class_name(self.head)], "dtype": "float32", "wherry": self.settings}
         return kept | own
 
+    def purpose(self) -> dict[str, Any]:
+        """The options of the job that made this model, as far as they say what it is for."""
+        return {"task": self.name}
+
     def exported_name(self, stored_name: str) -> str:
         return stored_name
 
@@ -131,8 +136,7 @@ class Task(Objective, ABC):
         task, examples, held_out = cls.plan(job)
         generator = wy.Generator().manual_seed(job.seed)
         if job.eval_fraction:
-            order = wy.randperm(len(examples), generator=generator).numpy()
-            examples, held_out = examples.split(order[: max(1, round(job.eval_fraction * len(examples)))])
+            examples, held_out = examples.split(job.eval_fraction, generator)
         say("train", examples.summary)
         if held_out:
             say("eval", held_out.summary)

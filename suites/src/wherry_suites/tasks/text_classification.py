@@ -123,6 +123,7 @@ class TextClassification(Classifier):
             if problem == NUMBER and len(self.labels) > 1:
                 raise UserError(f"{pretrained.name} predicts {len(self.labels)} numbers; only one is supported")
         self.problem, self.watched = problem, {SINGLE: "accuracy", MULTIPLE: "f1", NUMBER: "loss"}[problem]
+        self.picks_one_label = problem == SINGLE
         texts = 1 + ("pair" in settings.get("columns", {}))
         self.encoder = self.text_encoder(pretrained.tokenizer.num_special_tokens_to_add(texts > 1) + texts)
 
@@ -244,6 +245,9 @@ class TextClassification(Classifier):
             return [{"score": score} for (score,) in logits.tolist()]
         chances = (dict(zip(self.labels.names, row, strict=True)) for row in logits.sigmoid().tolist())
         return [{"labels": [name for name, p in scores.items() if p > 0.5], "scores": scores} for scores in chances]
+
+    def purpose(self) -> dict[str, Any]:
+        return super().purpose() | {"problem": self.problem}
 
     def exported_config(self) -> dict[str, Any]:
         return super().exported_config() | {"problem_type": _PROBLEM_TYPES[self.problem]}

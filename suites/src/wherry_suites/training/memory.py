@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from wherry._cores import cgroups
 from wherry.errors import UserError
 
 from ..hardware import Hardware
@@ -24,10 +25,7 @@ def _field(path: Path, name: str) -> int:
 @functools.cache
 def _limited_groups() -> list[tuple[Path, int]]:
     """The cgroups above this process that limit its memory, and their limits."""
-    own = re.search("^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
-    inner = Path(own[1] if own else "")
-    groups = [Path("/sys/fs/cgroup", part) for part in (inner, *inner.parents)]
-    limits = [(group, (group / "memory.max").read_text()) for group in groups if (group / "memory.max").exists()]
+    limits = [(group, path.read_text()) for group in cgroups("memory") if (path := group / "memory.max").exists()]
     return [(group, int(limit)) for group, limit in limits if limit.strip().isdigit()]
 
 

@@ -15,7 +15,8 @@ from wherry_distributed import checkpoint
 from wherry_distributed.placement import placement_of
 
 from ..data.batches import Batch, Indices, Tensors, within_budget
-from .trainer import Objective, Trainer
+from .objective import Objective
+from .trainer import Trainer
 
 _MICRO_BATCHES_A_STAGE = 4  # with fewer, the stages wait for each other more than a fifth of the time
 

@@ -104,6 +104,10 @@ def test_an_image_model(kind, options, tmp_path):
         close(load(path)(wy.tensor(pixels.numpy())).detach().numpy(), expected)
 
 
+def predictions(folder, **options):
+    return wherry_suites.load(folder, precision="fp32", **options).predict(TEXTS)
+
+
 @pytest.mark.parametrize("pooling", ["mean", "cls", "hub"])
 def test_an_embedding_model(pooling, embedder, tmp_path):
     import shutil
@@ -116,7 +120,7 @@ def test_an_embedding_model(pooling, embedder, tmp_path):
     found, real = answers(tmp_path / "a.onnx", {name: x.numpy() for name, x in batch.items()}), batch.attention_mask > 0
     states = tf.AutoModel.from_pretrained(folder)(**batch).last_hidden_state.detach()
     close(found["last_hidden_state"][real], states[real])
-    close(found["sentence_embedding"], [row["embedding"] for row in wherry_suites.load(folder).predict(TEXTS)])
+    close(found["sentence_embedding"], [row["embedding"] for row in predictions(folder)])
 
 
 def require_the_same_predictions(folder, path):
@@ -124,7 +128,7 @@ def require_the_same_predictions(folder, path):
     chances = torch.tensor(answers(path, batch)["logits"]).softmax(1)
     names, expected = (
         json.loads((folder / "config.json").read_text())["id2label"],
-        wherry_suites.load(folder).predict(TEXTS),
+        predictions(folder),
     )
     assert [names[str(number)] for number in chances.argmax(1).tolist()] == [row["label"] for row in expected]
     close(chances.amax(1), [row["score"] for row in expected])
@@ -161,7 +165,7 @@ def test_a_quantised_folder_is_exported_in_floats_which_onnx_runtime_can_quantis
     assert sum(node.op_type == "MatMulInteger" for node in onnx.load(small).graph.node) == 14
     batch = tf.AutoTokenizer.from_pretrained(classifier)(TEXTS, padding=True, return_tensors="np")
     assert (answers(small, batch)["logits"].argmax(1) == answers(whole, batch)["logits"].argmax(1)).all()
-    expected = [row["score"] for row in wherry_suites.load(tmp_path / "int8", floats=True).predict(TEXTS)]
+    expected = [row["score"] for row in predictions(tmp_path / "int8", floats=True)]
     assert wy.tensor(answers(whole, batch)["logits"]).softmax(1).amax(1).tolist() == pytest.approx(expected, abs=1e-5)
 
 

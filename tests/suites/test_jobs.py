@@ -208,6 +208,7 @@ def test_a_job_that_runs_out_of_memory_lowers_its_micro_batch_or_says_what_to_ch
 
 def test_of_equally_accurate_weights_those_with_the_lowest_loss_are_kept(tiny, tmp_path):
     options = {"train": TRAIN, "eval": TRAIN, "batch_size": 100, "dropout": 0, "lr": 1e-6, "max_steps": 4}
+    options["precision"] = "fp32"  # steps so small are lost in bf16's rounding
     figures = wherry_suites.finetune(TASK, model=tiny, **options, eval_every=1, keep_best=True, output=tmp_path)[
         "train"
     ]

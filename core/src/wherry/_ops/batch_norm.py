@@ -84,7 +84,7 @@ def batch_norm_backward(
     training: bool,
     masked: bool,  # whether a residual was added, whose gradient that is
 ) -> Plan:
-    if not _rule(input, weight, bias, None, None, None, eps, False):
+    if not _rule(input, weight, bias, None, None, None, eps, False) or (masked and not rectified):
         raise RuntimeError("batch_norm_backward: its kernel does not take these operands")
     output, statistic = channels_last(input.shape, input.dtype), Layout(input.shape[1:2], float32)
     require_forms(

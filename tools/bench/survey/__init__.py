@@ -16,7 +16,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, help="the folder of data sets; see docs/performance.md")
     parser.add_argument("--only", default="", type=re.compile, help="a pattern that the cases' names must hold")
     parser.add_argument("--threads", type=int, help="for every side")
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="of training")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="of training and commands")
     parser.add_argument("--avx2", action="store_true", help="keep every side to AVX2")
     parser.add_argument("--keep", help="a folder in which converted models stay from run to run")
 

@@ -28,7 +28,7 @@ demo: install
 	$(BIN)/wherry predict runs/demo --input examples/tickets/new.jsonl
 
 test: install .venv/.group-test .venv/.group-kernels
-	$(BIN)/pytest
+	$(BIN)/pytest -n logical --maxprocesses 4
 	WHERRY_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m gpu --emulate-gpu -n logical
 
 # Also takes iproute2, PostgreSQL, Chromium and the right to make namespaces; .ci/run installs them.

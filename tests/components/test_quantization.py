@@ -62,7 +62,9 @@ def test_every_task_is_calibrated_written_and_read(jobs, kind, bits, tmp_path):
     )
     before, after = (figures[side]["scores"]["loss"] for side in ("before", "after"))
     assert after != before and after == pytest.approx(before, rel=0.01 if bits == 8 else 0.05)
-    integers, floats = (wherry_suites.load(tmp_path / "small", precision="fp32", floats=floats).model for floats in (False, True))
+    integers, floats = (
+        wherry_suites.load(tmp_path / "small", precision="fp32", floats=floats).model for floats in (False, True)
+    )
     assert integer_layers(integers) and not integer_layers(floats)
     for name, layer in integers.named_modules():
         if isinstance(layer, IntegerLayer):

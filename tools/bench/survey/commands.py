@@ -49,7 +49,9 @@ def peer_finetune(model: str, train: str, eval: str, output: str, steps: int, dt
 def peer_predict(model: str, data: str, dtype: str) -> None:
     import transformers as tf
 
-    for result in tf.pipeline("text-classification", model, dtype=dtype)([row[0] for row in _rows(data)], batch_size=32):
+    for result in tf.pipeline("text-classification", model, dtype=dtype)(
+        [row[0] for row in _rows(data)], batch_size=32
+    ):
         print(json.dumps(result))
 
 

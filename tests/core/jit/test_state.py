@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import gc
+import sys
 import threading
 import types
 import weakref
@@ -14,6 +15,7 @@ import wherry as wy
 from tests.core.jit.programs import counted, mlp
 from tests.oracle import assert_close
 from wherry import nn
+from wherry.compiler.state import State
 from wherry.nn import functional as F
 from wherry.utils.checkpoint import checkpoint
 
@@ -311,3 +313,11 @@ def test_methods_threads_and_lifetime():
     del other
     gc.collect(), gc.collect()
     assert weight() is None
+
+
+@pytest.mark.parametrize(("folder", "is_followed"), [("site-packages", False), ("dist-packages", False), ("src", True)])
+def test_packages_are_not_searched_wherever_they_are_installed(folder, is_followed, tmp_path, monkeypatch):
+    package = types.ModuleType(f"package_in_{folder[:3]}")
+    package.__file__, package.weight = str(tmp_path / folder / "package.py"), wy.ones(2)
+    monkeypatch.setitem(sys.modules, package.__name__, package)
+    assert (id(package.weight) in State([("function", lambda: package.weight)]).tensors) == is_followed

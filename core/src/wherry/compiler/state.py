@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import functools
 import sys
-import sysconfig
 import types
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ MISSING = object()
 _MOST_ITEMS = 4096  # a longer container is data, and only its length is watched
 _IMPLICIT = {"__call__", "__getitem__", "__iter__", "__len__", "__getattr__", "__wrapped__", "backward"}
 _COMPUTING_NAMES = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_INSTALLED = {"site-packages", "dist-packages"}  # of this environment, the system or the account
 _LEAVES = int, float, complex, str, bytes, type(None), Op, types.BuiltinFunctionType
 
 
@@ -67,7 +67,7 @@ def _origin(module: str) -> str:
     if package.startswith("wherry"):
         return "core"
     file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return "installed" if package in sys.stdlib_module_names or file.startswith(_INSTALLED) else "user"
+    return "installed" if package in sys.stdlib_module_names or _INSTALLED.intersection(Path(file).parts) else "user"
 
 
 @functools.lru_cache(4096)

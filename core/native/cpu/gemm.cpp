@@ -10,6 +10,7 @@ constexpr int64_t kBlockBytes = (kLanes == 16 ? 512 : 256) << 10;  // half of th
 constexpr int64_t kMaxBandRows = 256 * kTileRows;
 constexpr int64_t kTallBand = 32 * kTileRows;  // rows that repay packing the right factor once more
 constexpr int64_t kBandBytes = 16 << 20;
+constexpr int64_t kDeep = 128;  // words
 constexpr int64_t kStreamedRows = 32;
 constexpr int64_t kWorkPerTask = 1 << 17;  // multiplications
 
@@ -78,20 +79,21 @@ void run_streaming(const Product& product, Left left, Range rows, Range columns)
   }
 }
 
-// A sliver's lines are too short for the hardware to follow, so each tile fetches its share of the next sliver's.
+// A sliver's lines are too short for the hardware to follow, so each run of tiles fetches its share of the next one's.
 void run_sliver(bool pairs, Left left, Right right, Target target, Factor stored, int64_t rows, int64_t columns,
                 int64_t words) {
-  const int64_t share = round_up(divide_up(words, divide_up(columns, kTileColumns)), 16);
+  constexpr int64_t kRun = 64;  // columns
+  const int64_t share = round_up(divide_up(words, divide_up(columns, kRun)), 16), size = item_size(stored.dtype);
   const int64_t line = left.depth_stride == 1 ? left.row_stride : left.depth_stride == kTileRows ? words : 0;
-  for (int64_t column = 0, word = 0; column < columns; column += kTileColumns, word += share) {
-    const int64_t width = std::min<int64_t>(kTileColumns, columns - column);
-    for (int row = 0; row < kTileRows; ++row) {
-      if (line) fetch_ahead(left.words + left.sliver_stride + row * line + word, 4 * std::min(share, words - word));
-      if (stored.data) fetch_ahead(stored.from(kTileRows + row, column).data, width * item_size(stored.dtype));
-    }
+  for (int64_t column = 0, word = 0; column < columns; column += kRun, word += share) {
+    const int64_t width = std::min(kRun, columns - column);
+    for (int row = 0; line && row < kTileRows; ++row)
+      fetch_ahead(left.words + left.sliver_stride + row * line + word, 4 * std::min(share, words - word));
+    for (int row = kTileRows; stored.data && row < 2 * kTileRows; ++row)
+      fetch_ahead(stored.data + (row * stored.line_stride + column) * size, width * size);
     multiply(pairs, left, right, target.adding_from(0, column, {target.values + column, target.stride}), rows, width,
              words);
-    right.words += right.panel_stride;
+    right.words += kRun / kTileColumns * right.panel_stride;
   }
 }
 
@@ -118,7 +120,9 @@ void run_block(const Product& product, Left left, Range rows, Range columns) {
   int64_t start = 0;
   do {
     const int64_t depth = std::min(stretch, product.depth - start);
-    const bool stores = stored.data && (whole.values || start + depth == product.depth);
+    // A tile fetches its own target, which is in time if it is deep.
+    const bool stores =
+        whole.values ? product.format.words(depth) < kDeep : stored.data && start + depth == product.depth;
     const Right right = right_block(product, columns, start, depth, few_rows);
     Left sliver = left;
     sliver.words += product.format.words(start) * left.depth_stride;

@@ -1,8 +1,11 @@
+import os
 from contextlib import contextmanager
 
 import pytest
 
 import wherry as wy
+
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "3600"  # the oracles download too; see _LONGEST_WAIT in wherry_suites.zoo.hub
 
 
 def pytest_addoption(parser):

@@ -39,8 +39,18 @@ class Hub(BaseHTTPRequestHandler):
         self.wfile.write(self.do_HEAD())
 
 
-def test_all_files_of_a_model_are_of_one_commit(tmp_path):
-    def fetch(name):
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.commits = [OLD]
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def fetch(server, tmp_path):
+    def fetch(name, **settings):
         program = f"""
             from wherry_suites import UserError, zoo
             try:
@@ -49,20 +59,23 @@ def test_all_files_of_a_model_are_of_one_commit(tmp_path):
                 print(error)
         """
         endpoint = f"http://127.0.0.1:{server.server_port}"
-        private = {"HF_HOME": os.fspath(tmp_path), "HF_HUB_CACHE": os.fspath(tmp_path), "HF_TOKEN": ""}
-        return run_python(program, HF_ENDPOINT=endpoint, HF_HUB_OFFLINE="0", no_proxy="127.0.0.1", **private)
+        settings |= {"HF_HOME": os.fspath(tmp_path), "HF_HUB_CACHE": os.fspath(tmp_path), "HF_TOKEN": ""}
+        return run_python(program, HF_ENDPOINT=endpoint, HF_HUB_OFFLINE="0", no_proxy="127.0.0.1", **settings)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            server.commits = [OLD]
-            assert fetch("config.json") == OLD
-            server.commits = [OLD, NEW]
-            assert fetch("tokenizer.json") == OLD
-            server.commits = [NEW]
-            assert "run `hf download some/model`" in fetch("modules.json")
-        finally:
-            server.shutdown()
+    return fetch
+
+
+def test_all_files_of_a_model_are_of_one_commit(server, fetch):
+    assert fetch("config.json") == OLD
+    server.commits = [OLD, NEW]
+    assert fetch("tokenizer.json") == OLD
+    server.commits = [NEW]
+    assert "run `hf download some/model`" in fetch("modules.json")
+
+
+@pytest.mark.parametrize("setting", ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"])
+def test_a_timeout_of_years_is_waited_for(fetch, setting):
+    assert fetch("config.json", **{setting: "1500000000"}) == OLD
 
 
 def test_a_tokenizer_that_makes_the_library_panic_is_refused(tmp_path):

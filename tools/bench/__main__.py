@@ -1,6 +1,7 @@
 """python -m tools.bench NAME [options]"""
 
 import argparse
+import os
 
 from . import (
     accuracy,
@@ -51,4 +52,5 @@ for module in (
     getattr(module, "add_options", lambda _: None)(command)
     command.set_defaults(run=module.run)
 options = parser.parse_args()
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "3600"  # the peers download too; see _LONGEST_WAIT in wherry_suites.zoo.hub
 options.run(options)

@@ -5,13 +5,17 @@ from pathlib import Path
 
 from wherry.errors import UserError
 
+_LONGEST_WAIT = 86400  # seconds; behind a mirror people set years, which overflow the timer of the hub's HTTP client
+
 
 def fetch(name: str, filename: str, revision: str | None) -> Path | None:
     """None if the model has no such file. A cached one is used without asking the hub, so it works offline too."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or it tells the hub what else is installed and running
     import huggingface_hub as hub
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _LONGEST_WAIT)
     try:
         cached = hub.try_to_load_from_cache(name, filename, revision=revision)
         if cached is not None:

@@ -217,8 +217,10 @@ def run(options: argparse.Namespace) -> None:
         if pads := tokens < results["PyTorch eager"]["slots"]:
             results["PyTorch eager, grouped by length"] = isolated(peer, TUNED_MALLOC, **timed, order="grouped")
         if options.compile:
-            results["PyTorch compiled" + ", grouped by length" * pads] = isolated(
-                peer, TUNED_MALLOC, **timed, order="grouped" if pads else "plain", compiled=True
+            results["PyTorch compiled"] = isolated(peer, TUNED_MALLOC, **timed, compiled=True)
+        if options.compile and pads:
+            results["PyTorch compiled, grouped by length"] = isolated(
+                peer, TUNED_MALLOC, **timed, order="grouped", compiled=True
             )
 
     own = results["Wherry"]

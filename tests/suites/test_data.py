@@ -240,6 +240,11 @@ def test_columns_are_found(tmp_path, header, given, expected):
             (f"text;label\nmy card is late;a\nask {name} about it;b\n".encode("cp1250"), "could be in .*1250")
             for name in ("Dvořák", "Győr", "Kovač", "Wrocław", "Timişoara")
         ),
+        ("text,label\nà la carte,a\n".encode("cp1252"), "could be in .* another script"),
+        *(
+            (f"text,label\nwhere is my card,b\n{word},a\nthank you very much,b\n".encode(code), "another script")
+            for word, code in (("да", "cp1251"), ("日本", "cp932"), ("안녕", "cp949"))
+        ),
         ("Here it is:\n```csv\ntext,label\na,b\n```\n", "line 5: the table is inside a Markdown code block"),
         (b"PK\x03\x04\x14\x00\x06\x00" + bytes(range(256)), "is not text"),
     ],

@@ -21,6 +21,7 @@ from wherry.errors import UserError
 
 _ENCODINGS = "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp932 cp949 gb18030".split()  # Unicode, and Windows' own
 _WESTERN_ACCENTS = "fr es it pt da no sv".split()  # languages whose own letters Windows-1250 reads as others
+_SCRIPTS = {"Windows-1250": "Latin", "Windows-1251": "Cyrillic", "Windows-1252": "Latin"}
 _SAMPLE = 1 << 20
 _CURE = "save it as CSV or JSON Lines in UTF-8"
 
@@ -31,6 +32,12 @@ def _has_central_european_words(sample: bytes) -> bool:
     disputed = b" ".join(word for word in words if word.decode("cp1252", "replace") != word.decode("cp1250", "replace"))
     guess = disputed and chardet.detect(disputed, include_encodings=["cp1252", "cp1250"])["encoding"]
     return guess == "Windows-1250"
+
+
+def _is_mostly_not_latin(sample: bytes) -> bool:
+    """Of its bytes beyond ASCII. Accents stand among plain letters, while other scripts make whole words."""
+    words = [word for word in re.findall(rb"[A-Za-z\x80-\xff]{2,}", sample) if min(word) >= 0x80 and max(word) >= 0xC0]
+    return 2 * sum(map(len, words)) > len(re.findall(rb"[\x80-\xff]", sample))
 
 
 class TextFile:
@@ -96,6 +103,8 @@ class TextFile:
         if encoding == "Windows-1252":  # by far the commonest, so it takes more than a close call to doubt it
             is_open = "Windows-1250" in rivals and guesses[0]["language"] not in _WESTERN_ACCENTS
             rivals = [encoding, "Windows-1250"] if is_open and _has_central_european_words(sample) else [encoding]
+        if encoding in _SCRIPTS and _is_mostly_not_latin(sample) == (_SCRIPTS[encoding] == "Latin"):
+            raise UserError(f"{self.name} could be in {encoding} or in the encoding of another script; {_CURE}")
         if len({sample.decode(rival, "replace") for rival in rivals}) > 1:
             raise UserError(f"{self.name} could be in {' or in '.join(rivals)}, which read differently; {_CURE}")
         return encoding

@@ -1,6 +1,7 @@
 """Several ranks: all-reduce beside gloo, a training step beside DDP, a sharded model's memory, and a rank's death."""
 
 import argparse
+import atexit
 import json
 import os
 import signal
@@ -45,6 +46,7 @@ def _join_gloo(folder: str) -> Any:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     rank, size = int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"])
     peer.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=size)
+    atexit.register(peer.destroy_process_group)  # or its threads can abort the exit
     return peer
 
 

@@ -127,3 +127,14 @@ def test_winograd_has_less_than_twice_the_rounding_error():
         return wy.stack([((narrow - wide).norm() / wide.norm()).float() for narrow, wide in zip(*found, strict=True)])
 
     assert (errors(128) < 2 * errors(127)).all()
+
+
+@pytest.mark.parametrize("spread", [1, 30, 1e12])
+@pytest.mark.parametrize("queries", [1, 50])
+def test_attention_weighs_scores_of_any_size_to_rounding(instruction_set, spread, queries):
+    # With ones for queries and the identity for values, the result is the softmax of the keys' first feature.
+    keys = wy.zeros(300, 300)
+    keys[:, 0] = spread * wy.randn(300)
+    weights = F.scaled_dot_product_attention(wy.ones(1, queries, 300), keys[None], wy.eye(300)[None], scale=0.3)
+    expected = (keys[:, 0].double() * 0.3).softmax(0).expand(1, queries, 300)
+    np.testing.assert_allclose(weights.numpy(), expected.numpy(), rtol=2e-6 * min(spread, 10), atol=1e-30)

@@ -29,6 +29,18 @@ void check_offsets(const Operand& offsets, int64_t tokens) {
   }
 }
 
+// exp(min(x, 0)), and 0 below the normal range. That takes half the steps of the whole function.
+inline Floats weight_of(Floats x) {
+  constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves an exponent's field in the low bits
+  const Floats log2e = Floats{} + 1.44269504f, lowest = Floats{} - 88;
+  x = x < lowest ? lowest : x;
+  x = x > 0 ? Floats{} : x;
+  const Floats shifted = multiply_add(x, log2e, Floats{} + kRounder), f = multiply_add(x, log2e, kRounder - shifted);
+  const Floats power =
+      1 + f * (0.693147f + f * (0.24022242f + f * (0.055507336f + f * (0.009671513f + f * 0.001326473f))));
+  return power * reinterpret<Floats>(reinterpret<Words>(shifted) << 23);  // a minimax fit of 2^f, within 1e-7
+}
+
 // One task's view of the operands.
 class Row {
  public:
@@ -105,14 +117,25 @@ class Row {
     dropout.apply(first_query + position, head * keys + start, weights, weights, count);
   }
 
-  // Turns the first `seen` scores into exp(score * scale - shift), and the rest of `padded` into 0.
-  void exponentiate(float* scores, int64_t seen, int64_t padded, float shift) const {
+  // Turns the first `seen` scores into exp((score - top) * scale - shift), and the rest of `padded` into 0. The lanes
+  // of the result add up to their sum.
+  Floats exponentiate(float* scores, int64_t seen, int64_t padded, float top, float shift = 0) const {
     const float factor = scale;
-    const int32_t limit = seen, end = padded / kLanes * kLanes;
-    for (int32_t i = 0; i < end; ++i) {
-      const float weight = formula::exp_float32(i < limit ? scores[i] * factor - shift : 0);
-      scores[i] = i < limit ? weight : 0;
+    auto weights_at = [=](int64_t i) { return weight_of((load(scores + i) - top) * factor - shift); };
+    Floats sums{};
+    int64_t i = 0;
+    for (; i + kLanes <= seen; i += kLanes) {
+      const Floats weights = weights_at(i);
+      store(scores + i, weights), sums += weights;
     }
+    if (i < seen) {
+      Floats lanes;
+      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
+      const Floats weights = lanes < float(seen - i) ? weights_at(i) : Floats{};
+      store(scores + i, weights), sums += weights, i += kLanes;
+    }
+    for (; i < padded; i += kLanes) store(scores + i, Floats{});
+    return sums;
   }
 
   // Calls body(head, first position, count) for each block of queries.
@@ -185,11 +208,11 @@ void attend_one(const Row& row, Scratch& scratch, const Operand& output, const O
   });
   for (int64_t i = 0; i < row.heads; ++i) {
     float* const weights = scores + i * padded;
-    const float top = largest_of(weights, row.keys) * row.scale;
-    row.exponentiate(weights, row.keys, padded, top);
-    const float sum = sum_of(weights, padded), inverse = 1 / sum;
+    const float top = largest_of(weights, row.keys);
+    const float sum = across(row.exponentiate(weights, row.keys, padded, top), plus), inverse = 1 / sum;
     for (int64_t j = 0; j < padded; ++j) weights[j] *= inverse;
-    log_sums.as<float>()[row.first_query * log_sums.stride(0) + row.first_head + i] = top + formula::log_float32(sum);
+    log_sums.as<float>()[row.first_query * log_sums.stride(0) + row.first_head + i] =
+        top * row.scale + formula::log_float32(sum);
   }
   std::fill_n(results, block, 0.0f);
   for_blocks(row.value, [&](int64_t start, int64_t count, const float* values, int64_t stride) {
@@ -218,34 +241,39 @@ WHERRY_KERNEL(attention) {
     row.transpose(row.key, keys);
     row.read(row.value, row.first_key, row.keys, row.key_head, values);
     row.for_query_blocks([&](int64_t head, int64_t first, int64_t count) {
-      float largest[kQueryBlock], sums[kQueryBlock] = {};
+      float largest[kQueryBlock];
+      Floats lane_sums[kQueryBlock];
+      std::fill_n(lane_sums, count, Floats{});
       std::fill_n(largest, count, -kInfinity);
       std::fill_n(results, count * row.stride, 0.0f);
       row.read(row.query, row.first_query + first, count, head, queries);
       auto rescale = [&](int64_t i, float factor) {
-        for (int64_t feature = 0; feature < row.stride; ++feature) results[i * row.stride + feature] *= factor;
+        for (float *at = results + i * row.stride, *end = at + row.stride; at < end; at += kLanes)
+          store(at, load(at) * factor);
       };
       for (int64_t start = 0, end = row.visible(first + count - 1); start < end; start += kKeyBlock) {
         const int64_t width = std::min(kKeyBlock, end - start), padded = round_up(width, kLanes);
         row.score(queries, count, keys, start, width, scores);
+        auto seen = [&](int64_t i) { return std::clamp<int64_t>(row.visible(first + i) - start, 0, width); };
+        float fades[kQueryBlock];
+        for (int64_t i = 0; i < count; ++i) {
+          const float top = std::max(largest[i], largest_of(scores + i * kKeyBlock, seen(i)));
+          fades[i] = top > largest[i] ? (largest[i] - top) * row.scale : 0, largest[i] = top;
+        }
+        if (start > 0) {
+          for (int64_t i = 0; i < count; ++i) fades[i] = formula::exp_float32(fades[i]);
+          for (int64_t i = 0; i < count; ++i) lane_sums[i] *= fades[i], rescale(i, fades[i]);
+        }
         for (int64_t i = 0; i < count; ++i) {
           float* weights = scores + i * kKeyBlock;
-          const int64_t seen = std::clamp<int64_t>(row.visible(first + i) - start, 0, width);
-          const float top = std::max(largest[i], largest_of(weights, seen) * row.scale);
-          if (start > 0 && top > largest[i]) {
-            const float fade = formula::exp_float32(largest[i] - top);
-            sums[i] *= fade;
-            rescale(i, fade);
-          }
-          largest[i] = top;
-          row.exponentiate(weights, seen, padded, top);
-          sums[i] += sum_of(weights, padded);
+          lane_sums[i] += row.exponentiate(weights, seen(i), padded, largest[i]);
           if (row.dropout) row.drop(first + i, head, start, weights, padded);
         }
         row.mix(Left::plain(scores, kKeyBlock, 1), count, values + start * row.stride, width, results);
       }
-      float logs[kQueryBlock];
-      for (int64_t i = 0; i < count; ++i) logs[i] = largest[i] + formula::log_float32(sums[i]);
+      float sums[kQueryBlock], logs[kQueryBlock];
+      for (int64_t i = 0; i < count; ++i) sums[i] = across(lane_sums[i], plus);
+      for (int64_t i = 0; i < count; ++i) logs[i] = largest[i] * row.scale + formula::log_float32(sums[i]);
       for (int64_t i = 0; i < count; ++i) {
         rescale(i, sums[i] == 0 ? 0 : 1 / sums[i]);
         log_sums.as<float>()[(row.first_query + first + i) * log_sums.stride(0) + head] = logs[i];
@@ -291,7 +319,7 @@ WHERRY_KERNEL(attention_backward) {
         for (int64_t i = 0; i < count; ++i) {
           float *weights = all_weights + i * kKeyBlock, *slopes = for_scores + i * kKeyBlock, plain[kKeyBlock];
           const int64_t seen = std::clamp<int64_t>(row.visible(first + i) - start, 0, width);
-          row.exponentiate(weights, seen, padded, log_sums.as<float>()[(token + i) * log_sums.stride(0) + head]);
+          row.exponentiate(weights, seen, padded, 0, log_sums.as<float>()[(token + i) * log_sums.stride(0) + head]);
           for (int64_t j = 0; j < padded; j += kLanes) store(plain + j, load(weights + j));
           if (row.dropout) row.drop(first + i, head, start, weights, padded);
           for (int64_t j = 0; j < padded; j += kLanes) {

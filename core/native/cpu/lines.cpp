@@ -135,17 +135,25 @@ void sort(const Call& call) {
     const bool few = lines.count * 16 < lines.length;
     for (int64_t i = 0; i < (few ? lines.count : lines.length); ++i) keys[i] = key_at(i);
     if (few) {
-      // A heap of the best so far. Most elements fail one plain comparison with the worst of those.
+      // A heap of the best so far. Most runs of elements fail a plain comparison with the worst of those.
+      constexpr int kRun = 32;
       auto worst_value = [&] { return source[int64_t(keys[0] << kShift >> kShift) * lines.inner]; };
       std::make_heap(keys, keys + lines.count);
       T worst = worst_value();
-      for (int64_t i = lines.count; i < lines.length; ++i) {
-        const T value = source[i * lines.inner];
-        if ((lines.option ? value <= worst : value >= worst) || key_at(i) > keys[0]) continue;
-        std::pop_heap(keys, keys + lines.count);
-        keys[lines.count - 1] = key_at(i);
-        std::push_heap(keys, keys + lines.count);
-        worst = worst_value();
+      auto fails = [&](T value) { return lines.option ? value <= worst : value >= worst; };
+      for (int64_t first = lines.count, last; first < lines.length; first = last) {
+        last = lines.inner == 1 ? std::min(first + kRun, lines.length) : lines.length;
+        int failed = 0;
+        if (lines.inner == 1 && last - first == kRun) {
+          for (int i = 0; i < kRun; ++i) failed += fails(source[first + i]);
+        }
+        for (int64_t i = first; failed < kRun && i < last; ++i) {
+          if (fails(source[i * lines.inner]) || key_at(i) > keys[0]) continue;
+          std::pop_heap(keys, keys + lines.count);
+          keys[lines.count - 1] = key_at(i);
+          std::push_heap(keys, keys + lines.count);
+          worst = worst_value();
+        }
       }
       std::sort_heap(keys, keys + lines.count);
     } else if (sizeof(Key) == 8 && lines.length >= 128) {

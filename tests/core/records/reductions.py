@@ -83,6 +83,7 @@ record("argsort", Call(T(3, 7), stable=True), dtypes=NUMBERS, differentiable=0)
 record(
     "topk",
     Call(T(3, 70), 3),
+    Call(T(2, 300), 2, 1, False),
     Call(T(7, 2), 5, 0, False),
     Call(T(3), 0),
     Call(T(200, 2), 4, 0, False),

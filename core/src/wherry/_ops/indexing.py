@@ -185,7 +185,7 @@ put.derive(
 
 @op(name="nonzero", differentiable=0)
 def _nonzero(input: Layout) -> Plan:
-    return library(np.nonzero)
+    return library(lambda array: array.nonzero())
 
 
 @public
